@@ -1,0 +1,1 @@
+"""What one task does to its chunks, for NumPy and CuPy. Internal."""

@@ -1,0 +1,47 @@
+"""Finding the array library that a chunk belongs to."""
+
+import sys
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+#: A NumPy or CuPy array. CuPy is optional, so there is no common static type.
+Chunk: TypeAlias = Any
+
+
+def on_host(chunk: Chunk) -> bool:
+    """Tell whether ``chunk`` is NumPy's, which allows direct LAPACK calls."""
+    return isinstance(chunk, np.ndarray | np.generic)
+
+
+def namespace(chunk: Chunk) -> ModuleType:
+    """Return ``numpy``, ``cupy``, or the namespace of an array that works like CuPy's."""
+    if on_host(chunk):
+        return np
+    # CuPy's arrays have no __array_namespace__.
+    if type(chunk).__module__.partition(".")[0] == "cupy":
+        return sys.modules["cupy"]
+    module: ModuleType = chunk.__array_namespace__()
+    return module
+
+
+def is_dense(chunk: Chunk) -> bool:
+    """Tell whether the kernels honour all that ``chunk`` holds: no mask, unit or sparsity."""
+    if on_host(chunk):
+        return not isinstance(chunk, np.ndarray) or type(chunk) in (np.ndarray, np.memmap)
+    # Sparse arrays have a namespace too, but no strides.
+    return hasattr(chunk, "strides") and (
+        hasattr(chunk, "__array_namespace__") or type(chunk).__module__.startswith("cupy")
+    )
+
+
+def require_dense_chunk(chunk: Chunk, name: str = "the array") -> None:
+    """Raise a `TypeError` that names the type of a chunk that is not `is_dense`."""
+    if not is_dense(chunk):
+        kind = f"{type(chunk).__module__}.{type(chunk).__qualname__}"
+        raise TypeError(
+            f"{name} has chunks of type {kind}, but dense NumPy or CuPy chunks are needed; "
+            "convert them first, for instance with dask.array.ma.filled or "
+            "map_blocks(lambda chunk: chunk.todense())"
+        )

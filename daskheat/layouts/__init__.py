@@ -1,0 +1,1 @@
+"""Exact integer arithmetic on chunk layouts. Internal."""

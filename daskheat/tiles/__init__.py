@@ -1,0 +1,1 @@
+"""Tilings of split arrays. Import their classes from ``daskheat``."""

@@ -1,0 +1,1 @@
+"""Windows, halos and stencils. Import their functions from ``daskheat``."""

@@ -1,0 +1,47 @@
+"""Watching what a graph computes."""
+
+import dask
+import numpy as np
+from dask.callbacks import Callback
+
+from tests.support.standin import DeviceArray
+
+
+def no_compute():
+    """Return a context in which computing anything fails the test."""
+
+    def refuse(*args, **kwargs):
+        raise AssertionError("something was computed while the graph was being built")
+
+    return dask.config.set(scheduler=refuse)
+
+
+def held_bytes(value):
+    """Count the arrays in ``value``, each at its expanded size or its base's, if that is more."""
+    if isinstance(value, DeviceArray):
+        value = value._values
+    if hasattr(value, "nbytes"):
+        base = getattr(value, "base", None)
+        return max(value.nbytes, base.nbytes if isinstance(base, np.ndarray) else 0)
+    if isinstance(value, dict):
+        value = list(value.values())
+    elif hasattr(value, "__dataclass_fields__"):
+        value = [getattr(value, name) for name in value.__dataclass_fields__]
+    return sum(map(held_bytes, value)) if isinstance(value, list | tuple) else 0
+
+
+def largest_result(*arrays):
+    """Compute ``arrays`` unoptimized and return the most bytes that any task returns.
+
+    The chunks of `dask.array.from_array` count at their own size, though they are views.
+    """
+    sizes = [0]
+
+    def record(key, result, *_):
+        name = key[0] if isinstance(key, tuple) else key
+        sizes.append(result.nbytes if name.startswith("array-") else held_bytes(result))
+
+    graph = {key: task for x in arrays for key, task in x.dask.items()}
+    with Callback(posttask=record):
+        dask.get(graph, [x.__dask_keys__() for x in arrays])
+    return max(sizes)

@@ -1,0 +1,64 @@
+"""The ``heat`` property of Dask arrays."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import dask.array as da
+
+from daskheat.resplit import balance, lshape_map, redistribute, resplit, split_axis
+
+Result = TypeVar("Result")
+
+
+def _method(function: Callable[..., Result], position: int = 0) -> Callable[..., Result]:
+    """Return a method that passes the accessor's array as the argument at ``position``."""
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    subject = parameters.pop(position).name
+
+    @functools.wraps(function)
+    def method(self: "HeatAccessor", /, *args: Any, **kwargs: Any) -> Result:
+        if len(args) < position:
+            return function(*args, **{subject: self._array}, **kwargs)
+        return function(*args[:position], self._array, *args[position:], **kwargs)
+
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__signature__ = signature.replace(parameters=[receiver, *parameters])  # type: ignore[attr-defined]
+    return method
+
+
+class HeatAccessor:
+    """daskheat's functions as methods: ``x.heat.resplit(1)`` is ``daskheat.resplit(x, 1)``.
+
+    Examples
+    --------
+    >>> import dask.array as da, daskheat
+    >>> da.ones((4, 6), chunks=(2, 6)).heat.resplit(1).heat.split_axis()
+    1
+    """
+
+    def __init__(self, array: da.Array) -> None:
+        self._array = array
+
+    def __repr__(self) -> str:
+        methods = ", ".join(name for name in dir(self) if not name.startswith("_"))
+        return f"<daskheat methods of {self._array.name}: {methods}>"
+
+    # One line a function. Give the position of the array where it does not come first.
+    balance = _method(balance)
+    lshape_map = _method(lshape_map)
+    redistribute = _method(redistribute)
+    resplit = _method(resplit)
+    split_axis = _method(split_axis)
+
+
+def register() -> None:
+    """Add the ``heat`` property to ``dask.array.Array``."""
+
+    # Completers read the return annotation, where they will not run a property.
+    def heat(array: da.Array) -> HeatAccessor:
+        return HeatAccessor(array)
+
+    da.Array.heat = property(heat, doc=HeatAccessor.__doc__)  # type: ignore[attr-defined]

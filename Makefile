@@ -1,0 +1,44 @@
+# Each target installs what it needs into .venv first.
+#   make demo [DATA=file.npy] [ARGS="--patch 16"]
+#   make test [ARGS="-k unfold"]
+#   make bench [ARGS="qr --skip-slow"]
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+CODE := daskheat tests benchmarks examples
+# Byte-compiling every dependency takes longer than installing it, so Python caches what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+
+.PHONY: demo test lint format bench
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
+
+test: lint
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check $(CODE)
+	$(BIN)/ruff format --check $(CODE)
+	$(BIN)/mypy
+
+format: $(VENV)/dev.stamp
+	$(BIN)/ruff check --fix-only $(CODE)
+	$(BIN)/ruff format $(CODE)
+
+bench: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("daskheat needs Python 3.11 or later; name one, as in: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/demo.stamp: setup.cfg | $(BIN)/pip
+	$(INSTALL) --editable '.[demo]'
+	@touch $@
+
+$(VENV)/dev.stamp: setup.cfg constraints-dev.txt | $(BIN)/pip
+	$(INSTALL) --constraint constraints-dev.txt --editable '.[dev]'
+	@touch $@ $(VENV)/demo.stamp

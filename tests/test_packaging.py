@@ -1,0 +1,82 @@
+"""The package installs and runs away from the checkout, and needs none of its extras."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+EXTRAS = ["cupy", "matplotlib", "ruamel.yaml", "skimage", "sparse", "torch", "xarray", "zarr"]
+
+QR = """
+import dask.array as da, numpy as np, daskheat as dh
+a = np.random.default_rng(0).standard_normal((60, 20))
+q, r = dh.linalg.qr(da.from_array(a, chunks=7))
+np.testing.assert_allclose((q @ r).compute(), a, atol=1e-12)
+print(dh.__file__)
+"""
+
+
+def run(*command, cwd, **env):
+    done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the project, so that building leaves nothing in the checkout."""
+    copy = tmp_path / "source"
+    for folder in ("daskheat", "benchmarks"):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / file, copy)
+    return copy
+
+
+def wheel(source):
+    run(*PIP, "wheel", *OFFLINE, "--wheel-dir", "dist", ".", cwd=source)
+    (built,) = (source / "dist").glob("daskheat-*-py3-none-any.whl")
+    return built
+
+
+def git_url(source):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
+        run("git", *command, cwd=source, GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+    return f"git+{source.as_uri()}"
+
+
+def files(package):
+    return {path.relative_to(package) for path in package.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("requirement", [wheel, git_url])
+def test_installed_package_runs_a_qr(requirement, source, tmp_path):
+    site = tmp_path / "site"
+    run(*PIP, "install", *OFFLINE, "--no-compile", "-t", site, requirement(source), cwd=tmp_path)
+    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["daskheat"]
+    assert files(site / "daskheat") == files(source / "daskheat")
+    imported = run(sys.executable, "-c", QR, cwd=tmp_path, PYTHONPATH=str(site))
+    assert Path(imported).is_relative_to(site)
+
+
+def test_import_loads_no_extra():
+    # Dask itself imports some of them where they are installed.
+    code = (
+        "import sys, dask.array; before = set(sys.modules); import daskheat; "
+        "print(*set(sys.modules) - before)"
+    )
+    loaded = run(sys.executable, "-c", code, cwd=ROOT).split()
+    assert "daskheat" in loaded
+    assert [extra for extra in EXTRAS if extra in loaded] == []
+
+
+def test_qr_runs_without_the_extras():
+    hide = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))"
+    assert Path(run(sys.executable, "-c", hide + QR, cwd=ROOT)).is_relative_to(ROOT)

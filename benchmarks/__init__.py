@@ -1,0 +1,1 @@
+"""daskheat beside its peers: ``python -m benchmarks --help``."""

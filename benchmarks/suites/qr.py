@@ -1,0 +1,189 @@
+"""QR of persisted float64 matrices. Times include building the graph and persisting the result.
+
+With Q, ``error`` is ``|A - QR| / |A|`` and ``orthogonality`` is ``|I - Q'Q|``, in the 1-norm.
+For R alone, ``error`` compares ``R'R`` with ``A'A`` on a few random vectors.
+
+``da.linalg.qr`` refuses chunks on both axes. It runs on the tall matrices, at its best: given
+whole rows beforehand, and one BLAS thread a task.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import torch
+from dask.system import CPU_COUNT
+from distributed import wait
+from threadpoolctl import threadpool_limits
+
+import daskheat as dh
+from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.workers import running_on, worker_processes
+
+Shape = tuple[int, ...]
+
+MODES = {"r": "R alone", "reduced": "Q and R"}
+# Shape, input chunks, and for each mode the least that torch's time over ours may be.
+CASES = {
+    "tall": ((400_000, 128), (25_000, 128), {"r": 2, "reduced": 1.6}),
+    "oblong": ((16_384, 1_024), (2_048, 512), {"r": 1, "reduced": 1}),
+    "square": ((4_096, 4_096), (512, 512), {"r": 0.95, "reduced": 0.95}),
+    "wide": ((1_024, 8_192), (512, 512), {"r": 0.95, "reduced": 0.95}),
+}
+PROCESS_SLOWDOWN_LIMIT = 1.6
+
+
+def jobs(options: Options) -> Iterator[Job]:
+    """Yield each case on threads, then on worker processes, then the graph-only cases."""
+    cases = [
+        (f"{name} {_label(shape)}, {MODES[mode]}", shape, options.scaled(*chunks), mode, floor)
+        for name, (full_shape, chunks, floors) in CASES.items()
+        for shape in [options.scaled(*full_shape)]
+        for mode, floor in floors.items()
+    ]
+    for name, *case, floor in cases:
+        yield Job(f"{name}, threads", partial(_on_threads, *case, floor, options))
+    for name, *case, _ in cases:
+        yield Job(f"{name}, processes", partial(_on_processes, *case))
+    for shape, chunks, target in [
+        (options.scaled(1_000, 1_000), (10, 10), Target("tasks", "<", 60_000)),
+        (options.scaled(65_536, 65_536), options.scaled(4_096, 4_096), Target("seconds", "<", 2)),
+    ]:
+        name = f"graph of {_label(shape)} in {_label(chunks)} chunks"
+        yield Job(name, partial(_graph_only, shape, chunks, target))
+
+
+@contextmanager
+def _on_threads(
+    shape: Shape, chunks: Shape, mode: str, floor: float, options: Options
+) -> Iterator[list[Contender]]:
+    x = _random(shape, chunks).persist(scheduler="threads")
+    a = x.compute(scheduler="threads")
+    torch.set_num_threads(CPU_COUNT)
+    targets = [Target("vs torch", ">=", floor)]
+    peer = partial(Contender, metrics=partial(_errors, a), flops=_flops(shape, mode), peer=True)
+    tensor = torch.from_numpy(a)
+    contenders = [
+        _ours("daskheat", x, a, mode, targets=targets),
+        _ours(
+            "daskheat, 16 MiB",
+            x,
+            a,
+            mode,
+            targets=targets,
+            context=lambda: dask.config.set({"array.chunk-size": "16 MiB"}),
+        ),
+        peer("torch", lambda: _wanted(torch.linalg.qr(tensor, mode), mode)),
+        peer("numpy", lambda: _wanted(np.linalg.qr(a, mode), mode), slow=True),
+    ]
+    if shape[0] > shape[1] and not options.skip_slow:
+        rows = x.rechunk({1: -1}).persist(scheduler="threads")
+        contenders.append(
+            peer(
+                "dask",
+                lambda: dask.persist(*_wanted(da.linalg.qr(rows), mode)),
+                context=lambda: threadpool_limits(1),
+            )
+        )
+    (side,) = options.scaled(3_072)
+    left, right = np.random.default_rng(0).standard_normal((2, side, side))
+    yield [
+        *contenders,
+        Contender("matmul", lambda: left @ right, flops=2 * side**3, yardstick=True),
+    ]
+
+
+@contextmanager
+def _on_processes(shape: Shape, chunks: Shape, mode: str) -> Iterator[list[Contender]]:
+    source = _random(shape, chunks)
+    x = source.persist(scheduler="threads")
+    a = x.compute(scheduler="threads")
+    with worker_processes(2) as client:
+        remote = client.persist(source)
+        wait(remote)
+
+        def run() -> Sequence[da.Array]:
+            factors = dask.persist(*_lazy_factors(remote, mode))
+            wait(factors)
+            return factors
+
+        yield [
+            Contender(
+                "daskheat, 2 processes",
+                run,
+                partial(_errors, a),
+                context=partial(running_on, client),
+                targets=[Target("vs threads", ">=", 1 / PROCESS_SLOWDOWN_LIMIT)],
+                flops=_flops(shape, mode),
+            ),
+            _ours("threads", x, a, mode, peer=True),
+        ]
+
+
+@contextmanager
+def _graph_only(shape: Shape, chunks: Shape, target: Target) -> Iterator[list[Contender]]:
+    x = _random(shape, chunks)
+    yield [
+        Contender(
+            f"daskheat, {label}",
+            lambda mode=mode: _count_tasks(_lazy_factors(x, mode)),
+            lambda count: {"tasks": count},
+            targets=[target],
+        )
+        for mode, label in MODES.items()
+    ]
+
+
+def _ours(name: str, x: da.Array, a: np.ndarray, mode: str, **rest: Any) -> Contender:
+    return Contender(
+        name,
+        lambda: dask.persist(*_lazy_factors(x, mode)),
+        lambda factors: {**_errors(a, factors), "tasks": _count_tasks(_lazy_factors(x, mode))},
+        flops=_flops(x.shape, mode),
+        **rest,
+    )
+
+
+def _random(shape: Shape, chunks: Shape) -> da.Array:
+    return da.random.default_rng(0).standard_normal(shape, chunks=chunks)
+
+
+def _label(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def _wanted(result: Any, mode: str) -> tuple[Any, ...]:
+    """Return any library's result as ``(R,)`` or ``(Q, R)``."""
+    factors = tuple(result) if isinstance(result, tuple) else (result,)
+    return factors[-1:] if mode == "r" else factors
+
+
+def _lazy_factors(x: da.Array, mode: str) -> tuple[da.Array, ...]:
+    return _wanted(dh.linalg.qr(x, mode), mode)
+
+
+def _count_tasks(arrays: Sequence[da.Array]) -> int:
+    """Count the graph's tasks before any optimization, the input's chunks included."""
+    return len(set().union(*(x.dask for x in arrays)))
+
+
+def _flops(shape: Shape, mode: str) -> float:
+    """Return the leading terms of LAPACK's count for ``geqrf``, and ``orgqr`` if Q is formed."""
+    k = min(shape)
+    lengths = [max(shape)] if mode == "r" else [max(shape), shape[0]]
+    return sum(2 * length * k**2 - 2 * k**3 / 3 for length in lengths)
+
+
+def _errors(a: np.ndarray, factors: Sequence[Any]) -> dict[str, float]:
+    norm = partial(np.linalg.norm, ord=1)
+    r = np.asarray(factors[-1])
+    if len(factors) == 1:
+        probes = np.random.default_rng(1).standard_normal((a.shape[1], 8))
+        expected = a.T @ (a @ probes)
+        return {"error": norm(r.T @ (r @ probes) - expected) / norm(expected)}
+    q = np.asarray(factors[0])
+    return {"error": norm(q @ r - a) / norm(a), "orthogonality": norm(q.T @ q - np.eye(len(r)))}

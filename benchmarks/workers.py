@@ -1,0 +1,48 @@
+"""Worker processes on this machine, for the jobs that time the distributed scheduler."""
+
+import gc
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dask
+from distributed import Client, LocalCluster
+
+_RELEASE_SECONDS = 30
+
+
+@contextmanager
+def worker_processes(count: int) -> Iterator[Client]:
+    """Start ``count`` single-threaded workers on loopback, without making them the default."""
+    with (
+        LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.ERROR,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def running_on(client: Client) -> Iterator[None]:
+    """Compute on ``client``, then wait until its scheduler has forgotten the work.
+
+    The next run has the same keys, and would otherwise find its results ready.
+    """
+    tasks = client.cluster.scheduler.tasks
+    before = len(tasks)
+    with client.as_current(), dask.config.set(scheduler=client):
+        yield
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    while len(tasks) > before:
+        if time.monotonic() > deadline:
+            raise TimeoutError("the cluster still holds a run's results; drop its futures")
+        gc.collect()
+        time.sleep(0.02)

@@ -1,0 +1,69 @@
+import json
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from benchmarks import harness, report
+from benchmarks.__main__ import main
+from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.memory import peak_growth
+
+
+def test_contenders_take_turns_and_the_best_times_are_compared(monkeypatch):
+    log = []  # (name, seconds) of each run, which also drives the clock
+    clock = SimpleNamespace(perf_counter=lambda: sum(s for _, s in log), sleep=lambda s: None)
+    monkeypatch.setattr(harness, "time", clock)
+
+    def scripted(name, times, **rest):
+        return Contender(name, lambda: log.append((name, times.pop(0))), **rest)
+
+    targets = [Target("vs peer", ">=", 3), Target("seconds", "<", 2), Target("vs slow", ">=", 1)]
+    contenders = [
+        scripted("ours", [1, 4, 2], flops=4e9, targets=targets),
+        scripted("peer", [1, 6, 8], peer=True),
+        scripted("slow", [], peer=True, slow=True),
+        scripted("best", [1, 1], flops=8e9, yardstick=True),
+    ]
+    job = Job("job", lambda: nullcontext(contenders))
+    rows = harness.measure("suite", job, Options(repeat=2, skip_slow=True))
+    assert [name for name, _ in log] == ["ours", "peer", *["ours", "peer", "best"] * 2]
+    ours = rows[0]
+    assert (ours.seconds, ours.ratios) == (2, {"peer": 3})
+    assert (ours.metrics["Gflop/s"], ours.metrics["% of best"]) == (2, 25)
+    assert "vs peer >= 3 met; seconds < 2 MISSED" in report.table(rows)
+    assert report.summary(rows).startswith("1 of 2 targets met")
+
+
+def test_peak_memory_counts_what_the_result_holds():
+    result, growth = peak_growth(lambda: np.ones(2**23))
+    assert growth == pytest.approx(result.nbytes, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("only", "implementations"),
+    [
+        ("oblong 1024x64, R alone, threads", 6),
+        ("wide 64x512, Q and R, threads", 5),
+        ("square 256x256, Q and R, processes", 2),
+        ("graph of 62x62", 2),
+    ],
+)
+def test_qr_suite(tmp_path, capsys, only, implementations):
+    path = tmp_path / "rows.json"
+    main(["qr", "--scale", "small", "--repeat", "1", "--only", only, "--json", str(path)])
+    rows = json.loads(path.read_text())["rows"]
+    assert len(rows) == implementations
+    assert all(row["metrics"].get("error", 0) < 1e-13 for row in rows)
+    assert [verdict["met"] for verdict in rows[0]["verdicts"]] == [None]
+    assert only in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "argv", [["lu"], ["qr", "--only", "nothing"], ["--repeat", "0"], ["--json", "absent/rows.json"]]
+)
+def test_bad_arguments_are_named(argv, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(argv)
+    assert argv[-1] in capsys.readouterr().err.splitlines()[-1]

@@ -64,7 +64,7 @@ quantile(a,q,axis,out,method,keepdims) ravel ravel_multi_index real repeat
 reshape(shape,order,copy) roll rollaxis rot90(k,axes) round searchsorted select shares_memory
 sinc sort(a,axis,kind) split squeeze stack(axis,out,dtype,casting)
 std(a,axis,dtype,out,ddof,keepdims) sum(a,axis,dtype,out,keepdims) swapaxes
-take(a,indices,axis,out) take_along_axis tensordot tile trace transpose tril triu
+take_along_axis tensordot tile trace transpose tril triu
 unique(ar,return_index,return_inverse,return_counts,axis,equal_nan) unravel_index(indices,order)
 vander var(a,axis,dtype,out,ddof,keepdims) vdot vstack where zeros_like(a,dtype,order,shape)
 """)
@@ -89,5 +89,5 @@ argsort(axis,kind) astype(dtype,order,copy) clip(min,max,out) conj conjugate cop
 cumsum diagonal dot fill flatten max(axis,out,keepdims) mean(axis,dtype,out,keepdims)
 min(axis,out,keepdims) nonzero prod(axis,dtype,out,keepdims) ravel repeat reshape(order,copy) round
 searchsorted sort(axis,kind) squeeze std(axis,dtype,out,ddof,keepdims) sum(axis,dtype,out,keepdims)
-swapaxes take(indices,axis,out) trace transpose var(axis,dtype,out,ddof,keepdims) view(dtype)
+swapaxes trace transpose var(axis,dtype,out,ddof,keepdims) view(dtype)
 """)

@@ -151,6 +151,10 @@ class DeviceArray:
     def __format__(self, spec):
         return format(self._values, spec)
 
+    def take(self, indices, axis=None, out=None):
+        indices = _unwrap(indices, allow_host=True)
+        return _wrap(self._values.take(indices, axis, _unwrap(out)))
+
     def item(self):
         return self._values.item()
 
@@ -262,6 +266,7 @@ def _build_namespace():
             setattr(module, name, _Ufunc(value))
     for name in ("array", "asarray", "asanyarray"):
         setattr(module, name, _uploading(getattr(module, name)))
+    module.take = DeviceArray.take
     module.ndarray = DeviceArray
     module.linalg = _module("standin.linalg", np.linalg, surface.LINALG)
     module.linalg.LinAlgError = np.linalg.LinAlgError

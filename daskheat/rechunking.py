@@ -11,7 +11,7 @@ from dask.task_spec import TaskRef
 
 from daskheat.arguments import as_choice, require_known_chunks
 from daskheat.graph import Graph, meta_like
-from daskheat.kernels.tiles import empty_tile
+from daskheat.kernels.tile_values import empty_tile
 from daskheat.layouts.cuts import Chunks, Sizes, edges
 
 # P2P has a fixed cost that tasks beat at 8 x 8 pieces, and lose to at 32 x 32.

@@ -18,7 +18,7 @@ from daskheat.arguments import (
 )
 from daskheat.graph import Graph, meta_like
 from daskheat.kernels.namespace import on_host, require_dense_chunk
-from daskheat.kernels.tiles import filled_tile
+from daskheat.kernels.tile_values import filled_tile
 from daskheat.layouts.cuts import Chunks, Sizes
 from daskheat.layouts.tile_keys import TileKey, as_slice, select
 from daskheat.rechunking import empty_array, rechunk_exactly

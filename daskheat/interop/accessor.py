@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 import dask.array as da
 
+from daskheat.linalg import qr, qr_factor
 from daskheat.resplit import balance, lshape_map, redistribute, resplit, split_axis
+from daskheat.windows.unfold import unfold
 
 Result = TypeVar("Result")
 
@@ -49,9 +51,12 @@ class HeatAccessor:
     # One line a function. Give the position of the array where it does not come first.
     balance = _method(balance)
     lshape_map = _method(lshape_map)
+    qr = _method(qr)
+    qr_factor = _method(qr_factor)
     redistribute = _method(redistribute)
     resplit = _method(resplit)
     split_axis = _method(split_axis)
+    unfold = _method(unfold)
 
 
 def register() -> None:

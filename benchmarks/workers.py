@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dask
-from distributed import Client, LocalCluster
+import dask.array as da
+from distributed import Client, LocalCluster, futures_of
 
 _RELEASE_SECONDS = 30
 
@@ -28,6 +29,15 @@ def worker_processes(count: int) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def persist_on(client: Client, *arrays: da.Array) -> list[da.Array]:
+    """Return ``arrays`` persisted on ``client``, once all their chunks are ready."""
+    persisted: list[da.Array] = client.persist(list(arrays))
+    for future in futures_of(persisted):  # distributed.wait needs a default client
+        if error := future.exception():
+            raise error
+    return persisted
 
 
 @contextmanager

@@ -17,12 +17,11 @@ import dask.array as da
 import numpy as np
 import torch
 from dask.system import CPU_COUNT
-from distributed import wait
 from threadpoolctl import threadpool_limits
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
-from benchmarks.workers import running_on, worker_processes
+from benchmarks.workers import persist_on, running_on, worker_processes
 
 Shape = tuple[int, ...]
 
@@ -103,18 +102,11 @@ def _on_processes(shape: Shape, chunks: Shape, mode: str) -> Iterator[list[Conte
     x = source.persist(scheduler="threads")
     a = x.compute(scheduler="threads")
     with worker_processes(2) as client:
-        remote = client.persist(source)
-        wait(remote)
-
-        def run() -> Sequence[da.Array]:
-            factors = dask.persist(*_lazy_factors(remote, mode))
-            wait(factors)
-            return factors
-
+        (remote,) = persist_on(client, source)
         yield [
             Contender(
                 "daskheat, 2 processes",
-                run,
+                lambda: persist_on(client, *_lazy_factors(remote, mode)),
                 partial(_errors, a),
                 context=partial(running_on, client),
                 targets=[Target("vs threads", ">=", 1 / PROCESS_SLOWDOWN_LIMIT)],

@@ -27,7 +27,7 @@ Shape = tuple[int, ...]
 
 MODES = {"r": "R alone", "reduced": "Q and R"}
 # Shape, input chunks, and for each mode the least that torch's time over ours may be.
-CASES = {
+CASES: dict[str, tuple[Shape, Shape, dict[str, float]]] = {
     "tall": ((400_000, 128), (25_000, 128), {"r": 2, "reduced": 1.6}),
     "oblong": ((16_384, 1_024), (2_048, 512), {"r": 1, "reduced": 1}),
     "square": ((4_096, 4_096), (512, 512), {"r": 0.95, "reduced": 0.95}),
@@ -44,10 +44,10 @@ def jobs(options: Options) -> Iterator[Job]:
         for shape in [options.scaled(*full_shape)]
         for mode, floor in floors.items()
     ]
-    for name, *case, floor in cases:
-        yield Job(f"{name}, threads", partial(_on_threads, *case, floor, options))
-    for name, *case, _ in cases:
-        yield Job(f"{name}, processes", partial(_on_processes, *case))
+    for name, shape, chunks, mode, floor in cases:
+        yield Job(f"{name}, threads", partial(_on_threads, shape, chunks, mode, floor, options))
+    for name, shape, chunks, mode, _ in cases:
+        yield Job(f"{name}, processes", partial(_on_processes, shape, chunks, mode))
     for shape, chunks, target in [
         (options.scaled(1_000, 1_000), (10, 10), Target("tasks", "<", 60_000)),
         (options.scaled(65_536, 65_536), options.scaled(4_096, 4_096), Target("seconds", "<", 2)),
@@ -58,7 +58,7 @@ def jobs(options: Options) -> Iterator[Job]:
 
 @contextmanager
 def _on_threads(
-    shape: Shape, chunks: Shape, mode: str, floor: float, options: Options
+    shape: Shape, chunks: Shape, mode: Any, floor: float, options: Options
 ) -> Iterator[list[Contender]]:
     x = _random(shape, chunks).persist(scheduler="threads")
     a = x.compute(scheduler="threads")
@@ -119,10 +119,14 @@ def _on_processes(shape: Shape, chunks: Shape, mode: str) -> Iterator[list[Conte
 @contextmanager
 def _graph_only(shape: Shape, chunks: Shape, target: Target) -> Iterator[list[Contender]]:
     x = _random(shape, chunks)
+
+    def build(mode: str) -> int:
+        return _count_tasks(_lazy_factors(x, mode))
+
     yield [
         Contender(
             f"daskheat, {label}",
-            lambda mode=mode: _count_tasks(_lazy_factors(x, mode)),
+            partial(build, mode),
             lambda count: {"tasks": count},
             targets=[target],
         )
@@ -171,7 +175,9 @@ def _flops(shape: Shape, mode: str) -> float:
 
 
 def _errors(a: np.ndarray, factors: Sequence[Any]) -> dict[str, float]:
-    norm = partial(np.linalg.norm, ord=1)
+    def norm(matrix: np.ndarray) -> float:
+        return float(np.linalg.norm(matrix, 1))
+
     r = np.asarray(factors[-1])
     if len(factors) == 1:
         probes = np.random.default_rng(1).standard_normal((a.shape[1], 8))

@@ -1,0 +1,139 @@
+"""Householder QR of one tile, and products with its Q."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskheat.kernels.lapack import lapack
+from daskheat.kernels.matrices import (
+    TileSpec,
+    adjoint,
+    build_tile,
+    power_of_two_below,
+    product,
+    subtract_product,
+    triangular_product,
+)
+from daskheat.kernels.namespace import Chunk, namespace, on_host
+from daskheat.kernels.threads import one_blas_thread
+
+
+class Reflector(NamedTuple):
+    """An m by n tile as ``Q @ [r; 0]``, with ``Q = (I - v t vᴴ) diag(signs, 1, ...)``.
+
+    With ``k = min(m, n)``, ``v`` is m by k, ``t`` k by k and ``r`` k by n.
+    """
+
+    v: Chunk
+    t: Chunk
+    signs: Chunk
+    r: Chunk
+    #: The first of the k columns that held NaN or infinity, if any did.
+    first_nan: int | None = None
+
+
+def _host_factors(tile: np.ndarray) -> tuple[Chunk, Chunk]:
+    """Return the tile overwritten with V below R, and T."""
+    k = min(tile.shape)
+    t = np.zeros((k, k), tile.dtype, order="F")
+    work = np.empty(k * tile.shape[1], tile.dtype)
+    lapack("geqrt", tile.dtype, *tile.shape, k, tile, t, work)
+    return tile, t
+
+
+def device_geqrf(tile: Chunk) -> tuple[Chunk, Chunk]:
+    """Return V below R, and the scalars tau, using the array namespace alone."""
+    xp = namespace(tile)
+    # cuSOLVER does not promise LAPACK's care near overflow and underflow.
+    scales = power_of_two_below(xp.abs(tile).max(axis=0))
+    tile *= 1 / scales
+    transposed, tau = xp.linalg.qr(tile, mode="raw")
+    packed, k = transposed.T, tau.shape[0]
+    packed[:k] = xp.triu(packed[:k]) * scales + xp.tril(packed[:k], -1)
+    return packed, tau
+
+
+def _device_t(v: Chunk, tau: Chunk) -> Chunk:
+    """Solve ``(I + diag(tau) triu(vᴴv, 1)) t = diag(tau)``, which holds for zero tau too."""
+    xp = namespace(v)
+    system = xp.eye(tau.shape[0], dtype=v.dtype) + tau[:, None] * xp.triu(adjoint(v) @ v, 1)
+    return xp.triu(xp.linalg.solve(system, xp.diag(tau)))
+
+
+def diagonal_signs(r: Chunk) -> Chunk:
+    """Return the ±1 for each row of ``r`` that make its real diagonal non-negative."""
+    return 1 - 2 * (r.diagonal(0, -2, -1).real < 0).astype(r.real.dtype)
+
+
+def _factor(tile: Chunk) -> Reflector:
+    xp, k = namespace(tile), min(tile.shape)
+    packed, t_or_tau = _host_factors(tile) if on_host(tile) else device_geqrf(tile)
+    signs = diagonal_signs(packed[:k])
+    r = xp.triu(packed[:k] * signs[:, None])
+    v = packed if packed.shape[1] == k else packed[:, :k].copy(order="F")
+    v[:k] = xp.tril(v[:k], -1) + xp.eye(k, dtype=v.dtype)
+    return Reflector(v, t_or_tau if on_host(tile) else _device_t(v, t_or_tau), signs, r)
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def factor(spec: TileSpec, is_root: bool, *chunks: Chunk) -> Reflector:
+    """Factor the tile that ``spec`` builds. About 3mn² flops, T included.
+
+    Blocked products would carry NaN, through 0 · NaN, into earlier columns, which NumPy
+    leaves clean. So such columns are factored as zeros and marked in ``r``. The root of a
+    panel's tree then spoils all that the column-by-column algorithm would.
+    """
+    reflector = _factor(build_tile(spec, *chunks))
+    xp = namespace(reflector.r)
+    if bool(xp.isfinite(reflector.r).all()):
+        return reflector
+    tile = build_tile(spec, *chunks)
+    bad = ~xp.isfinite(tile).all(axis=0)
+    if not bool(bad.any()):
+        return reflector
+    reflector = _factor(xp.asfortranarray(xp.where(bad, xp.zeros_like(tile), tile)))
+    first, r = int(bad.argmax()), reflector.r
+    r = xp.where(bad, xp.full_like(r, np.nan), r)
+    if is_root:
+        r[first:] = np.nan
+    return reflector._replace(r=xp.triu(r), first_nan=first if first < r.shape[0] else None)
+
+
+def triangle_of(reflector: Reflector) -> Chunk:
+    """Return R alone, so that V need not travel with it."""
+    return reflector.r
+
+
+def _promoted(reflector: Reflector, dtype: np.dtype) -> tuple[Chunk, Chunk, Chunk, int | None]:
+    v, t, signs, _, first_nan = reflector
+    return v.astype(dtype, copy=False), t.astype(dtype, copy=False), signs, first_nan
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def apply_qh(reflector: Reflector, is_root: bool, spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Return Qᴴ times the m by w tile that ``spec`` builds. 4mkw flops."""
+    v, t, signs, first_nan = _promoted(reflector, spec.dtype)
+    tile = build_tile(spec, *chunks)
+    weights = triangular_product(t, product(v, tile, adjoin_a=True), adjoin=True)
+    subtract_product(tile, v, weights)
+    tile[: signs.shape[0]] *= signs[:, None]
+    if is_root and first_nan is not None:
+        tile[first_nan:] = np.nan
+    return tile
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def apply_q(reflector: Reflector, spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Return Q times the tile that ``spec`` builds. 4mkw flops; half if most rows are zero."""
+    v, t, signs, first_nan = _promoted(reflector, spec.dtype)
+    tile, filled = build_tile(spec, *chunks), spec.filled_rows
+    tile[: signs.shape[0]] *= signs[:, None]
+    if first_nan is not None:
+        xp = namespace(tile)
+        tile[...] = xp.where((tile[first_nan:] != 0).any(axis=0), xp.full_like(tile, np.nan), tile)
+    weights = triangular_product(t, product(v[:filled], tile[:filled], adjoin_a=True))
+    subtract_product(tile, v, weights)
+    return tile

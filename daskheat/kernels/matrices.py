@@ -1,0 +1,129 @@
+"""Column-major working tiles, and the matrix products on them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskheat.kernels.assemble import Placements, paste
+from daskheat.kernels.lapack import blas, is_column_major
+from daskheat.kernels.namespace import Chunk, namespace, on_host, require_dense_chunk
+
+# A transposing copy in stripes of this many elements stays in the cache.
+_STRIPE = 2**14
+
+
+class TileSpec(NamedTuple):
+    """How to build a tile from pieces of chunks. What they leave out is zero."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    placements: Placements
+
+    @property
+    def filled_rows(self) -> int:
+        """The rows from here on are zero."""
+        return max(target[0].stop for _, target in self.placements)
+
+
+def copy_into(target: Chunk, source: Chunk) -> Chunk:
+    """Copy a matrix into the column-major ``target`` and return that."""
+    if on_host(target) and source.strides[0] > source.strides[1]:
+        stripe = max(16, _STRIPE // max(1, source.shape[1]))
+        for start in range(0, source.shape[0], stripe):
+            target[start : start + stripe] = source[start : start + stripe]
+    else:
+        target[...] = source
+    return target
+
+
+def column_major_copy(matrix: Chunk, dtype: np.dtype | None = None) -> Chunk:
+    """Return a copy that LAPACK may overwrite."""
+    xp = namespace(matrix)
+    return copy_into(xp.empty(matrix.shape, dtype or matrix.dtype, order="F"), matrix)
+
+
+def build_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Return a new column-major tile."""
+    require_dense_chunk(chunks[0])
+    tile = namespace(chunks[0]).empty(spec.shape, spec.dtype, order="F")
+    if sum(tile[target].size for _, target in spec.placements) < tile.size:
+        tile.fill(0)
+    for (source, target), chunk in zip(spec.placements, chunks, strict=True):
+        require_dense_chunk(chunk)
+        copy_into(tile[target], chunk[source])
+    return tile
+
+
+def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Return the tile for reading only, in any order, without a copy where one chunk holds it."""
+    require_dense_chunk(chunks[0])
+    first = chunks[0][spec.placements[0][0]]
+    if first.shape == spec.shape and first.dtype == spec.dtype:
+        return first
+    order = "C" if first.strides[0] > first.strides[1] else "F"
+    tile = namespace(first).zeros(spec.shape, spec.dtype, order=order)
+    return paste(tile, spec.placements, chunks)
+
+
+def zeros(like: Chunk, shape: tuple[int, ...]) -> Chunk:
+    """Return zeros of the type and dtype of ``like``."""
+    return namespace(like).zeros(shape, like.dtype)
+
+
+def identity(like: Chunk, size: int) -> Chunk:
+    """Return an identity matrix of the type and dtype of ``like``."""
+    return namespace(like).eye(size, dtype=like.dtype)
+
+
+def adjoint(matrix: Chunk) -> Chunk:
+    """Return the conjugate transpose of the last two axes; a view if real."""
+    swapped = matrix.swapaxes(-1, -2)
+    return swapped.conj() if matrix.dtype.kind == "c" else swapped
+
+
+def _operand(matrix: np.ndarray, adjoined: bool) -> tuple[str, np.ndarray]:
+    """Return gemm's flag and matrix, copying only where no flag describes the layout."""
+    if is_column_major(matrix):
+        return "C" if adjoined else "N", matrix
+    if is_column_major(matrix.T) and not (adjoined and matrix.dtype.kind == "c"):
+        return "N" if adjoined else "T", matrix.T
+    return "C" if adjoined else "N", column_major_copy(matrix)
+
+
+def _gemm(alpha: float, a: Chunk, b: Chunk, beta: float, c: Chunk, adjoin_a: bool) -> None:
+    (flag_a, left), (flag_b, right) = _operand(a, adjoin_a), _operand(b, False)
+    blas("gemm", c.dtype, flag_a, flag_b, *c.shape, b.shape[0], alpha, left, right, beta, c)
+
+
+def product(a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> Chunk:
+    """Return ``a @ b``, or ``aᴴ @ b``. 2mnk flops."""
+    if not on_host(a):
+        return (adjoint(a) if adjoin_a else a) @ b
+    result = np.empty((a.shape[1 if adjoin_a else 0], b.shape[1]), a.dtype, order="F")
+    _gemm(1.0, a, b, 0.0, result, adjoin_a)
+    return result
+
+
+def subtract_product(tile: Chunk, a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> None:
+    """Take `product` of ``a`` and ``b`` off the column-major ``tile``, in place."""
+    if on_host(tile):
+        _gemm(-1.0, a, b, 1.0, tile, adjoin_a)
+    else:
+        # Transposed, the row-major product lies in memory as the tile does.
+        tile -= (b.T @ (adjoint(a) if adjoin_a else a).T).T
+
+
+def triangular_product(upper: Chunk, tile: Chunk, *, adjoin: bool = False) -> Chunk:
+    """Return `product` of an upper triangle and a column-major tile, which it may overwrite."""
+    if not on_host(tile) or not is_column_major(upper):
+        return product(upper, tile, adjoin_a=adjoin)
+    blas("trmm", tile.dtype, "L", "U", "C" if adjoin else "N", "N", *tile.shape, 1.0, upper, tile)
+    return tile
+
+
+def power_of_two_below(magnitudes: Chunk) -> Chunk:
+    """Return scales that divide ``magnitudes`` exactly to about 1, with finite reciprocals."""
+    xp = namespace(magnitudes)
+    limit = np.finfo(magnitudes.dtype).maxexp - 2
+    exponents = xp.clip(xp.frexp(magnitudes)[1] - 1, -limit, limit)
+    return xp.ldexp(xp.ones_like(magnitudes), exponents).astype(magnitudes.dtype)

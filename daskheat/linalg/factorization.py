@@ -1,0 +1,175 @@
+"""The tiled Householder factorization as a graph, and products with its implicit Q."""
+
+from dataclasses import dataclass, replace
+from math import isqrt
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from daskheat.arguments import as_dense, require_known_chunks, require_same_device
+from daskheat.graph import Graph, meta_like
+from daskheat.kernels import householder
+from daskheat.kernels.matrices import identity, zeros
+from daskheat.layouts.cuts import Sizes, spans
+from daskheat.layouts.qr_plan import Panel, cut_evenly, leading_rows, panels, strip_sizes
+from daskheat.linalg.operands import element_budget, working_dtype
+from daskheat.linalg.strips import Strip, emit_matrix
+
+
+def _sweep_qh(graph: Graph, label: str, reflectors: str, panel: Panel, strip: Strip) -> None:
+    """Multiply a strip by one panel's Qᴴ: leaves first, then up the tree."""
+    for node in panel.nodes:
+        spec, refs = strip.read(node.rows)
+        arguments = TaskRef((reflectors, node.number)), node is panel.nodes[-1], spec, *refs
+        index = node.number, strip.columns.start
+        strip.write(node.rows, graph.add(label, index, householder.apply_qh, *arguments))
+
+
+def _sweep_q(graph: Graph, label: str, reflectors: str, panel: Panel, strip: Strip) -> None:
+    """Multiply a strip by one panel's Q: from the root down. Zero tiles stay as they are."""
+    for node in reversed(panel.nodes):
+        spec, refs = strip.read(node.rows)
+        if refs:
+            arguments = TaskRef((reflectors, node.number)), spec, *refs
+            index = node.number, strip.columns.start
+            strip.write(node.rows, graph.add(label, index, householder.apply_q, *arguments))
+
+
+def _factor_panel(graph: Graph, panel: Panel, strip: Strip) -> None:
+    """Add a panel's reflectors, and leave its part of R in ``strip``."""
+    for node in panel.nodes:
+        spec, refs = strip.read(node.rows)
+        index, is_root = (node.number,), node is panel.nodes[-1]
+        key = graph.add("qr-panel", index, householder.factor, spec, is_root, *refs)
+        key = graph.add("qr-triangle", index, householder.triangle_of, TaskRef(key))
+        strip.write(leading_rows(node.rows, len(panel.columns)), key)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QRFactorization:
+    """A QR factorization with Q implicit, as `qr_factor` returns it.
+
+    Attributes
+    ----------
+    R : dask.array.Array
+        The ``min(m, n)`` by ``n`` upper triangle, with a real, non-negative diagonal.
+    shape : tuple of int
+        ``(m, n)``, the shape of the matrix.
+    """
+
+    R: da.Array
+    shape: tuple[int, int]
+    #: A Dask collection with one `Reflector`, not an array, for each chunk.
+    _reflectors: da.Array
+    _panels: list[Panel]
+    _tiles: tuple[Sizes, Sizes]
+    _budget: int
+
+    def __repr__(self) -> str:
+        grid = " x ".join(str(len(sizes)) for sizes in self._tiles)
+        return f"QRFactorization(shape={self.shape}, dtype={self.R.dtype}, tiles={grid})"
+
+    def apply_q(self, b: Any) -> da.Array:
+        """Return ``Q @ b`` for the complete Q, in ``b``'s row chunks. ``b`` has m rows."""
+        return self._apply(b, adjoint=False)
+
+    def apply_qh(self, b: Any) -> da.Array:
+        """Return ``Qᴴ @ b`` for the complete Q, in ``b``'s row chunks. ``b`` has m rows."""
+        return self._apply(b, adjoint=True)
+
+    def persist(self, **kwargs: Any) -> "QRFactorization":
+        """Compute R and the reflectors, and return a factorization that keeps them.
+
+        They take about as much memory as the matrix. Keywords go to `dask.persist`.
+        """
+        if not self._panels:
+            return replace(self, R=self.R.persist(**kwargs))
+        r, reflectors = dask.persist(self.R, self._reflectors, **kwargs)
+        return replace(self, R=r, _reflectors=reflectors)
+
+    def _apply(self, b: Any, adjoint: bool) -> da.Array:
+        b = as_dense(b, "b")
+        require_known_chunks(b, "b")
+        require_same_device(a=self.R, b=b)
+        if b.ndim not in (1, 2) or b.shape[0] != self.shape[0]:
+            raise ValueError(
+                f"b must be a vector or matrix with {self.shape[0]} rows, as the complete Q "
+                f"has, got shape {b.shape}"
+            )
+        if b.ndim == 1:
+            return self._apply(b[:, None], adjoint)[:, 0]
+        dtype = working_dtype(self.R, b)
+        budget = max(element_budget(dtype, b), self._budget)
+        sizes = strip_sizes(b.shape[1], self._tiles[0], max(self._tiles[1]), budget) or (0,)
+        label = "qr-apply-qh" if adjoint else "qr-apply-q"
+        graph = Graph([self._reflectors, b], label, sizes, budget)
+        strips = Strip.of(graph, "qr", [b], sizes, dtype)
+        sweep, order = (_sweep_qh, self._panels) if adjoint else (_sweep_q, self._panels[::-1])
+        for strip in strips if b.size else ():
+            for panel in order:
+                sweep(graph, label, self._reflectors.name, panel, strip)
+        meta = meta_like(b, dtype)
+        chunks = emit_matrix(graph, "qr-product", strips, b.chunks[0], meta, budget)
+        return graph.array("qr-product", chunks, meta)
+
+
+def factorize(a: da.Array, tiles: tuple[Sizes, Sizes], budget: int) -> QRFactorization:
+    """Build the factorization of a matrix on ``tiles``. 2mn² - 2n³/3 flops if it is tall."""
+    dtype, (m, n) = working_dtype(a), a.shape
+    plan = list(panels(*tiles, budget))
+    graph = Graph([a], "qr", tiles, budget)
+    strips = Strip.of(graph, "qr", [a], tiles[1], dtype)
+    diagonal = []
+    for j, panel in enumerate(plan):
+        _factor_panel(graph, panel, strips[j])
+        diagonal.append(min(panel.columns.stop, m) - panel.columns.start)
+        strips[j].clear(range(panel.columns.stop, m))
+        for strip in strips[j + 1 :]:
+            _sweep_qh(graph, "qr-update", graph.name("qr-panel"), panel, strip)
+    meta = meta_like(a, dtype)
+    chunks = emit_matrix(graph, "qr-r", strips, tuple(diagonal) or (0,), meta, 4 * budget)
+    count = sum(len(panel.nodes) for panel in plan)
+    reflectors = graph.array("qr-panel", [(1,) * count or (0,)], np.empty(0, object))
+    return QRFactorization(
+        graph.array("qr-r", chunks, meta), (m, n), reflectors, plan, tiles, budget
+    )
+
+
+def form_q(factors: QRFactorization, row_chunks: Sizes, complete: bool) -> da.Array:
+    """Multiply out the reduced or the complete Q. Its column chunks refine R's row chunks."""
+    (m, n), meta, budget = factors.shape, meta_like(factors.R), factors._budget
+    sizes = tuple(filter(None, factors.R.chunks[0]))
+    if complete and m > n:
+        widest = max(strip_sizes(m - n, factors._tiles[0], max(sizes, default=1), budget))
+        sizes += cut_evenly(m - n, min(widest, isqrt(budget)))
+    graph = Graph([factors._reflectors], "qr-q", row_chunks, sizes)
+    strips = [Strip(graph, "qr", m, columns, meta.dtype) for columns in spans(sizes or (0,))]
+    for strip in strips if sizes else ():
+        columns = strip.columns
+        strip.write([columns], graph.add("qr-unit", (columns.start,), identity, meta, len(columns)))
+        for panel in reversed(factors._panels):
+            if panel.columns.start < columns.stop:
+                _sweep_q(graph, "qr-form-q", factors._reflectors.name, panel, strip)
+    return graph.array(
+        "qr-q", emit_matrix(graph, "qr-q", strips, row_chunks, meta, 2 * budget), meta
+    )
+
+
+def padded_r(factors: QRFactorization) -> da.Array:
+    """Return R with zero rows below it, as the complete Q needs."""
+    r, (m, n) = factors.R, factors.shape
+    if m <= n:
+        return r
+    below = cut_evenly(m - n, factors._budget // max(1, *r.chunks[1]))
+    graph = Graph([r], "qr-pad", below)
+    above, meta = tuple(filter(None, r.chunks[0])), meta_like(r)
+    for i, height in enumerate(above + below):
+        for j, width in enumerate(r.chunks[1]):
+            if i < len(above):
+                graph.alias("qr-r", (i, j), (r.name, i, j))
+            else:
+                graph.add("qr-r", (i, j), zeros, meta, (height, width))
+    return graph.array("qr-r", (above + below, r.chunks[1]), meta)

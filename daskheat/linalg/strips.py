@@ -1,0 +1,159 @@
+"""Keeping track, while a graph is built, of which task holds which rows of a matrix."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from daskheat.graph import Graph, Key
+from daskheat.kernels.matrices import TileSpec, build_tile, zeros
+from daskheat.kernels.namespace import Chunk
+from daskheat.layouts.cuts import Sizes, edges, spans, subdivide
+from daskheat.layouts.pieces import Index, cover
+
+
+class _Source(NamedTuple):
+    """A result of ``size`` elements that holds the strip's ``columns`` from ``offset`` on."""
+
+    key: Key
+    offset: int
+    columns: slice
+    size: int
+
+
+class _Band(NamedTuple):
+    """Rows of the strip that lie from ``offset`` on in ``sources``; zeros if there are none."""
+
+    offset: int
+    sources: Sequence[_Source]
+
+
+class Strip:
+    """Some columns of a matrix that tasks rewrite, a few rows at a time.
+
+    A task builds its tile straight from the results that hold the rows. That one copy,
+    which it needs anyway to leave its inputs unchanged, also retiles and casts.
+    """
+
+    def __init__(self, graph: Graph, label: str, height: int, columns: range, dtype: np.dtype):
+        self.columns = columns
+        self._graph, self._cut_label, self._dtype = graph, f"{label}-cut", dtype
+        self._bounds = [0, height]
+        self._bands = [_Band(0, ())]
+
+    @classmethod
+    def of(
+        cls, graph: Graph, label: str, arrays: Sequence[da.Array], sizes: Sizes, dtype: np.dtype
+    ) -> list["Strip"]:
+        """Cut matrices with equal row chunks, side by side, into strips of ``sizes`` columns."""
+        heights = arrays[0].chunks[0]
+        blocks = [(x.name, j, width) for x in arrays for j, width in enumerate(x.chunks[1])]
+        bounds = edges(width for _, _, width in blocks)
+        strips = []
+        for columns in spans(sizes):
+            pieces = [(*blocks[j], *cut) for j, *cut in cover(bounds, columns.start, columns.stop)]
+            strip = cls(graph, label, sum(heights), columns, dtype)
+            strip._bounds = list(edges(filter(None, heights)))
+            strip._bands = [
+                _Band(0, [_Source((name, i, j), s.start, t, h * w) for name, j, w, s, t in pieces])
+                for i, h in enumerate(heights)
+                if h
+            ]
+            strips.append(strip)
+        return strips
+
+    def _pieces(self, rows: Sequence[range], part: range) -> Iterator[tuple[_Source, Index, Index]]:
+        """Yield ``(result, source, target)`` for these rows, stacked, and own columns ``part``."""
+        height = 0
+        for run in rows:
+            for band, inside, target in cover(self._bounds, run.start, run.stop, height):
+                offset, sources = self._bands[band]
+                taken = slice(offset + inside.start, offset + inside.stop)
+                for found in sources:
+                    start, stop = (
+                        max(found.columns.start, part.start),
+                        min(found.columns.stop, part.stop),
+                    )
+                    if start < stop:
+                        shift = found.offset - found.columns.start
+                        yield (
+                            found,
+                            (taken, slice(start + shift, stop + shift)),
+                            (target, slice(start - part.start, stop - part.start)),
+                        )
+            height += len(run)
+
+    def read(self, rows: Sequence[range]) -> tuple[TileSpec, list[TaskRef]]:
+        """Return how to build the tile of these rows, stacked, and the results that it reads."""
+        placements, refs, itemsize = [], [], self._dtype.itemsize
+        for found, source, target in self._pieces(rows, range(len(self.columns))):
+            ref, source = self._graph.narrow(
+                self._cut_label, found.key, source, _area(source) * itemsize, found.size * itemsize
+            )
+            refs.append(ref)
+            placements.append((source, target))
+        return TileSpec((sum(map(len, rows)), len(self.columns)), self._dtype, placements), refs
+
+    def write(self, rows: Sequence[range], key: Key) -> None:
+        """Record that the result of ``key`` is these rows, stacked."""
+        size = sum(map(len, rows)) * len(self.columns)
+        sources, offset = (_Source(key, 0, slice(0, len(self.columns)), size),), 0
+        for run in rows:
+            self._cut(run.start)
+            self._cut(run.stop)
+            first, last = bisect_left(self._bounds, run.start), bisect_left(self._bounds, run.stop)
+            self._bands[first:last] = [_Band(offset, sources)]
+            del self._bounds[first + 1 : last]
+            offset += len(run)
+
+    def _cut(self, row: int) -> None:
+        band = bisect_right(self._bounds, row) - 1
+        if skipped := row - self._bounds[band]:
+            offset, sources = self._bands[band]
+            self._bounds.insert(band + 1, row)
+            self._bands.insert(band + 1, _Band(offset + skipped, sources))
+
+    def clear(self, rows: range) -> None:
+        """Record that these rows are zero."""
+        if rows:
+            self.write([rows], ())
+            self._bands[bisect_left(self._bounds, rows.start)] = _Band(0, ())
+
+    def emit(
+        self, label: str, index: tuple[int, int], rows: range, part: range, meta: Chunk
+    ) -> None:
+        """Add the task for one block of a result: ``rows`` of the strip's own columns ``part``."""
+        shape, graph = (len(rows), len(part)), self._graph
+        pieces = list(self._pieces([rows], part))
+        if not pieces:
+            graph.add(label, index, zeros, meta, shape)
+            return
+        first, source, _ = pieces[0]
+        if first.key in graph.tasks and first.size == _area(source) == shape[0] * shape[1]:
+            graph.alias(label, index, first.key)
+        else:
+            spec = TileSpec(shape, self._dtype, [piece[1:] for piece in pieces])
+            graph.add(label, index, build_tile, spec, *(TaskRef(piece[0].key) for piece in pieces))
+
+
+def _area(index: Index) -> int:
+    rows, columns = index
+    return int((rows.stop - rows.start) * (columns.stop - columns.start))
+
+
+def emit_matrix(
+    graph: Graph, label: str, strips: Sequence[Strip], rows: Sizes, meta: Chunk, budget: int
+) -> tuple[Sizes, Sizes]:
+    """Add the blocks of the matrix that ``strips`` now hold, and return its chunks.
+
+    Its column chunks are the strips, cut further where a block would pass ``budget`` elements.
+    """
+    widest = max(1, budget // max(1, *rows))
+    parts = [(strip, p) for strip in strips for p in spans(subdivide([len(strip.columns)], widest))]
+    for i, run in enumerate(spans(rows)):
+        for j, (strip, part) in enumerate(parts):
+            strip.emit(label, (i, j), run, part, meta)
+    return rows, tuple(len(part) for _, part in parts)

@@ -1,6 +1,7 @@
 """Checks of the arguments that the graph builders share."""
 
 import math
+import numbers
 import operator
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -27,7 +28,10 @@ def as_dense(x: Any, name: str) -> da.Array:
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     """Return a Python or NumPy integer as an ``int`` of at least ``minimum``."""
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    # Having __index__ is not enough: a Dask array would be computed by it.
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     number = operator.index(value)
     if minimum is not None and number < minimum:

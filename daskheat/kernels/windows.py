@@ -1,0 +1,54 @@
+"""Copying sliding windows out of chunks."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from daskheat.kernels.assemble import Placements, paste
+from daskheat.kernels.namespace import Chunk, namespace, require_dense_chunk
+from daskheat.layouts.windows import Run
+
+
+def gather_extent(placements: Placements, chunks: Sequence[Chunk]) -> Chunk:
+    """Return the box that the pieces span, **for reading only**: a lone piece is a view.
+
+    Cells that no piece covers are left unset. A target of ``slice(None)`` stands for an axis
+    of unknown length, which is taken whole.
+    """
+    require_dense_chunk(chunks[0])
+    last, (source, target) = chunks[-1], placements[-1]
+    if len(chunks) == 1:
+        return last[source]
+    shape = [
+        length if cut.stop is None else cut.stop
+        for cut, length in zip(target, last.shape, strict=True)
+    ]
+    return paste(namespace(chunks[0]).empty(shape, dtype=last.dtype), placements, chunks)
+
+
+def copy_windows(
+    extent: Chunk, axes: Sequence[int], widths: Sequence[int], runs: Sequence[Sequence[Run]]
+) -> Chunk:
+    """Return a new C-contiguous block of the windows of ``extent``, window axes last."""
+    xp = namespace(extent)
+    shape = list(extent.shape)
+    for axis, along in zip(axes, runs, strict=True):
+        shape[axis] = along[-1].target.stop
+    block = xp.empty((*shape, *widths), dtype=extent.dtype)
+    every = xp.lib.stride_tricks.sliding_window_view(extent, tuple(widths), tuple(axes))
+    for combination in product(*runs):
+        source, target = [slice(None)] * extent.ndim, [slice(None)] * extent.ndim
+        for axis, run in zip(axes, combination, strict=True):
+            source[axis], target[axis] = run
+        block[tuple(target)] = every[tuple(source)]
+    return block
+
+
+def unfold_block(
+    placements: Placements,
+    chunks: Sequence[Chunk],
+    axes: Sequence[int],
+    widths: Sequence[int],
+    runs: Sequence[Sequence[Run]],
+) -> Chunk:
+    """Make one block of an unfolded array from the pieces that its windows touch."""
+    return copy_windows(gather_extent(placements, chunks), axes, widths, runs)

@@ -68,13 +68,13 @@ class Graph:
 
     def add(self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any) -> Key:
         """Add a task and return its key. Pass other tasks' results as `TaskRef`."""
-        key = (self.name(label), *index)
+        key: Key = (self.name(label), *index)
         self.tasks[key] = Task(key, func, *args)
         return key
 
     def alias(self, label: str, index: Sequence[int], target: Key) -> Key:
         """Give the result of ``target`` a second key."""
-        key = (self.name(label), *index)
+        key: Key = (self.name(label), *index)
         self.tasks[key] = Alias(key, target)
         return key
 

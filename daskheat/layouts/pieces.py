@@ -38,4 +38,4 @@ def cover(bounds: Sequence[int], start: int, stop: int, offset: int = 0) -> list
 def boxes(axes: Sequence[Sequence[Piece]]) -> Iterator[tuple[tuple[int, ...], Index, Index]]:
     """Combine each axis's pieces into ``(block index, source, target)`` boxes."""
     for pieces in product(*axes):
-        yield tuple(zip(*pieces, strict=True)) or ((), (), ())  # type: ignore[misc]
+        yield tuple(zip(*pieces, strict=True)) or ((), (), ())

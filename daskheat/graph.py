@@ -8,7 +8,7 @@ import dask
 import dask.array as da
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.utils import parse_bytes
 
 from daskheat.kernels.assemble import take
@@ -71,6 +71,15 @@ class Graph:
         key: Key = (self.name(label), *index)
         self.tasks[key] = Task(key, func, *args)
         return key
+
+    def constant(self, label: str, value: Any) -> TaskRef:
+        """Hold ``value`` under a key of its own, so that it travels once to each worker.
+
+        The value must be among the graph's parameters. Use each label for one value only.
+        """
+        key: Key = (self.name(label), 0)
+        self.tasks[key] = DataNode(key, value)
+        return TaskRef(key)
 
     def alias(self, label: str, index: Sequence[int], target: Key) -> Key:
         """Give the result of ``target`` a second key."""

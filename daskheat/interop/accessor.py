@@ -9,6 +9,11 @@ import dask.array as da
 
 from daskheat.linalg import qr, qr_factor
 from daskheat.resplit import balance, lshape_map, redistribute, resplit, split_axis
+from daskheat.windows.fold import fold
+from daskheat.windows.halo import halo, trim
+from daskheat.windows.mapping import map_windows
+from daskheat.windows.reductions import reduce_windows
+from daskheat.windows.stencil import stencil
 from daskheat.windows.unfold import unfold
 
 Result = TypeVar("Result")
@@ -50,12 +55,18 @@ class HeatAccessor:
 
     # One line a function. Give the position of the array where it does not come first.
     balance = _method(balance)
+    halo = _method(halo)
+    fold = _method(fold)
     lshape_map = _method(lshape_map)
+    map_windows = _method(map_windows, position=1)
     qr = _method(qr)
     qr_factor = _method(qr_factor)
     redistribute = _method(redistribute)
+    reduce_windows = _method(reduce_windows)
     resplit = _method(resplit)
     split_axis = _method(split_axis)
+    stencil = _method(stencil, position=1)
+    trim = _method(trim)
     unfold = _method(unfold)
 
 

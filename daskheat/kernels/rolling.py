@@ -17,7 +17,7 @@ from daskheat.kernels.rolling_summaries import Statistic
 from daskheat.layouts.cuts import balanced, ceil_div, spans
 
 # Larger slabs leave the cache; with smaller ones, threads queue for the GIL between calls.
-_HOST_SLAB = 2**16
+_HOST_SLAB = 100_000
 _DEVICE_SLAB = 2**24
 _SHORTEST_ROW = 128
 
@@ -119,6 +119,7 @@ def reduce_block(
     axes = [axis for axis, along in enumerate(geometry) if along != (1, 1)] or [0]
     # The longest step goes first, and leaves the least for the others.
     axes.sort(key=lambda axis: -geometry[axis][1])
+    final = stage.dtype is not None and core is None and len(axes) == 1
     with np.errstate(all="ignore"):
         for slab in _slabs(counts, geometry, _HOST_SLAB if on_host(block) else _DEVICE_SLAB):
             wanted = [
@@ -127,7 +128,7 @@ def reduce_block(
             ]
             summary, weight, raw = extent.read(wanted), stage.weight, stage.raw
             for axis in axes:
-                summary = slide(stat, summary, axis + 1, *geometry[axis], weight, raw)
+                summary = slide(stat, summary, axis + 1, *geometry[axis], weight, raw, final)
                 weight, raw = weight * geometry[axis][0], False
             target = tuple(slice(numbers.start, numbers.stop) for numbers in slab)
             if core is not None:

@@ -15,16 +15,30 @@ from daskheat.layouts.cuts import ceil_div
 _LONGEST_ANCHORED = 1024
 # Up to here the contiguous passes of doubling beat the fewer, strided ones of pairing.
 _LONGEST_DOUBLED = 512
+# The most cells that a running sum takes one call each for.
+_GROUP = 16
 
 
 def slide(
-    stat: Statistic, values: Chunk, axis: int, size: int, step: int, weight: int, raw: bool
+    stat: Statistic,
+    values: Chunk,
+    axis: int,
+    size: int,
+    step: int,
+    weight: int,
+    raw: bool,
+    final: bool,
 ) -> Chunk:
-    """Summarize each window along ``axis``. The result may be a view of ``values``."""
+    """Summarize each window along ``axis``. The result may be a view of ``values``.
+
+    A ``final`` summary is merged no further, and may hold only what `finish` reads.
+    """
     values = values.swapaxes(axis, -1)
     count = (values.shape[-1] - size) // step + 1
     if count == 1:
         summary = _collapse(stat, values[..., None, :size], weight, raw)
+    elif step == 1 and raw and _can_anchor(stat, size):
+        summary = _by_anchored_scans(values[0], size, final)
     elif step == 1:
         summary = _every_window(stat, values, size, weight, raw)
     else:
@@ -56,9 +70,11 @@ def _collapse(stat: Statistic, rows: Chunk, weight: int, raw: bool) -> Chunk:
     """Merge all entries along the last axis."""
     length = rows.shape[-1]
     if raw and _can_anchor(stat, length):
-        anchors = rows[0, ..., 0].astype(stat.dtype)
-        gaps = rows[0] - anchors[..., None]
-        return _from_sums(anchors, _row_sums(gaps), _row_sums(gaps, gaps), length)
+        summary = namespace(rows).empty((3, *rows.shape[1:-1]), dtype=stat.dtype)
+        summary[0] = rows[0, ..., 0]
+        gaps = rows[0] - summary[0, ..., None]
+        summary[1], summary[2] = _center(_row_sums(gaps), _row_sums(gaps, gaps), length)
+        return summary
     if raw:
         rows = stat.lift(rows)
     if isinstance(stat, Total) and stat.dtype.kind == "f" and 4 < length <= 128:
@@ -92,8 +108,6 @@ def _row_sums(rows: Chunk, factors: Chunk = None) -> Chunk:
 
 def _every_window(stat: Statistic, values: Chunk, size: int, weight: int, raw: bool) -> Chunk:
     """Summarize the windows of step 1 along the last axis."""
-    if raw and _can_anchor(stat, size):
-        return _by_anchored_scans(values[0], size)
     if raw:
         values = stat.lift(values)
     if size <= (4 if isinstance(stat, Spread) else _LONGEST_DOUBLED):
@@ -133,40 +147,64 @@ def _by_pairing(stat: Statistic, values: Chunk, size: int, weight: int) -> Chunk
     return summary
 
 
-def _by_anchored_scans(cells: Chunk, size: int) -> Chunk:
-    """Return `Spread` summaries from two running sums in each run of ``size`` cells.
+def _by_anchored_scans(cells: Chunk, size: int, final: bool) -> Chunk:
+    """Return `Spread` summaries from sums of the gaps to an anchor, and of their squares.
 
-    A window is the end of one run and the start of the next. Both sums grow outward from the
-    first run's last cell, which lies in every such window and so serves as their anchor.
+    Windows are taken in runs no longer than ``size``. The first window's last cell then lies in
+    all of them and is their anchor. One sum grows back from the end of the run's starts, and
+    one onward from the anchor, so that neither takes in a cell from outside a window.
     """
     xp = namespace(cells)
     *outer, length = cells.shape
     count = length - size + 1
-    runs = ceil_div(count, size)
-    padded = xp.empty((*outer, (runs + 1) * size - 1), dtype=np.float64)
+    groups = ceil_div(size, _GROUP)
+    width = size // groups
+    run = groups * width
+    runs = ceil_div(count, run)
+    taken, (ahead, turn) = runs * groups, divmod(size - 1, width)
+    padded = xp.empty((*outer, (taken + ahead + 1) * width), dtype=np.float64)
     padded[..., :length], padded[..., length:] = cells, 0
-    before, after = _rows(padded, runs, size), _rows(padded[..., size - 1 :], runs, size)
-    anchors = after[..., :1]
-    # One complex scan sums the gaps and their squares in the time of a real one.
-    sums = xp.empty((2, *before.shape), dtype=np.complex128)
-    xp.subtract(before[..., ::-1], anchors, out=sums[0].real)
-    xp.subtract(after, anchors, out=sums[1].real)
-    xp.square(sums.real, out=sums.imag)
-    sums = xp.cumsum(sums, axis=-1)
-    total = sums[1]
-    total += sums[0][..., ::-1]
-    summary = _from_sums(anchors, total.real, total.imag, size)
-    return summary.reshape((3, *outer, runs * size))[..., :count]
+
+    def by_place(values: Chunk) -> Chunk:
+        """Put the place in a group first: adding rows is much faster than `cumsum`."""
+        return xp.moveaxis(_rows(values, values.shape[-1] // width, width), -1, 0)
+
+    places = by_place(padded).copy()
+    anchors = xp.repeat(padded[..., size - 1 :: run][..., :runs], groups, axis=-1)
+    # Axes: place, backward or onward, gap or square, ..., group.
+    sums = xp.empty((width, 2, 2, *outer, taken), dtype=np.float64)
+    xp.subtract(places[::-1, ..., :taken], anchors, out=sums[:, 0, 0])
+    xp.subtract(places[turn:, ..., ahead:-1], anchors, out=sums[: width - turn, 1, 0])
+    xp.subtract(places[:turn, ..., ahead + 1 :], anchors, out=sums[width - turn :, 1, 0])
+    xp.square(sums[:, :, 0], out=sums[:, :, 1])
+    for place in range(1, width):
+        xp.add(sums[place - 1], sums[place], out=sums[place])
+
+    # A group's windows share the whole groups on both sides, and what lies between the sides.
+    backward, onward = _rows(sums[-1], runs, groups)
+    shared = xp.zeros_like(onward)
+    if groups > 1:
+        shared[..., 1:] = xp.cumsum(onward[..., :-1], axis=-1)
+        shared[..., :-1] += xp.cumsum(backward[..., :0:-1], axis=-1)[..., ::-1]
+    if size - 1 > run:
+        view = xp.lib.stride_tricks.sliding_window_view(padded[..., run:], size - 1 - run, -1)
+        gaps = view[..., : runs * run : run, :] - anchors[..., ::groups, None]
+        shared += xp.stack([_row_sums(gaps), _row_sums(gaps, gaps)])[..., None]
+    total = sums[:, 1]
+    total += sums[::-1, 0]
+    total += shared.reshape((2, *outer, taken))
+
+    summary = xp.empty((1 if final else 3, *outer, runs * run), dtype=np.float64)
+    mean, by_place(summary[-1])[...] = _center(total[:, 0], total[:, 1], size)
+    if not final:
+        by_place(summary[0])[...], by_place(summary[1])[...] = anchors, mean
+    return summary[..., :count]
 
 
-def _from_sums(anchors: Chunk, gaps: Chunk, squares: Chunk, count: int) -> Chunk:
-    """Make `Spread` summaries from the sums of ``count`` gaps to an anchor and of their squares."""
-    xp = namespace(gaps)
-    summary = xp.empty((3, *gaps.shape), dtype=np.float64)
-    summary[0] = anchors
-    xp.divide(gaps, count, out=summary[1])
-    xp.multiply(gaps, summary[1], out=summary[2])
-    xp.subtract(squares, summary[2], out=summary[2])
+def _center(gaps: Chunk, squares: Chunk, count: int) -> tuple[Chunk, Chunk]:
+    """Return the last two `Spread` fields from sums over ``count`` cells, which are used up."""
+    mean = gaps * (1 / count)
+    gaps *= mean
+    squares -= gaps
     # Underflow can leave a tiny negative number.
-    xp.absolute(summary[2], out=summary[2])
-    return summary
+    return mean, namespace(gaps).absolute(squares, out=squares)

@@ -125,13 +125,13 @@ class Spread(Statistic):
         xp = namespace(out)
         if self.skips_nan:
             count = summary[3].real
-            freedom = xp.where((count > self.ddof), count - self.ddof, np.nan)
+            variance = summary[2].real / xp.where(count > self.ddof, count - self.ddof, np.nan)
         else:
-            freedom = max(cells - self.ddof, 0)
+            variance = summary[-1].real * (1 / (cells - self.ddof) if cells > self.ddof else np.inf)
         if self.name == "var":
-            xp.divide(summary[2].real, freedom, out=out)
+            out[...] = variance
         else:
-            xp.sqrt(summary[2].real / freedom, out=out)
+            xp.sqrt(variance, out=out)
 
 
 def statistic(op: str, dtype: np.dtype, ddof: float) -> Statistic:

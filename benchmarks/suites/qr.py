@@ -79,6 +79,14 @@ def _on_threads(
         peer("torch", lambda: _wanted(torch.linalg.qr(tensor, mode), mode)),
         peer("numpy", lambda: _wanted(np.linalg.qr(a, mode), mode), slow=True),
     ]
+    if mode == "r" and shape[0] > shape[1]:
+        # R alone has a shortcut that random matrices always pass. These two do not.
+        for exponent in (4, 12):
+            hard = _with_condition(a, 10.0**exponent)
+            lazy = da.from_array(hard, chunks).map_blocks(np.copy).persist(scheduler="threads")
+            contenders.insert(
+                -2, _ours(f"daskheat, condition 1e{exponent}", lazy, hard, mode, targets=targets)
+            )
     if shape[0] > shape[1] and not options.skip_slow:
         rows = x.rechunk({1: -1}).persist(scheduler="threads")
         contenders.append(
@@ -146,6 +154,12 @@ def _ours(name: str, x: da.Array, a: np.ndarray, mode: str, **rest: Any) -> Cont
 
 def _random(shape: Shape, chunks: Shape) -> da.Array:
     return da.random.default_rng(0).standard_normal(shape, chunks=chunks)
+
+
+def _with_condition(a: np.ndarray, condition: float) -> np.ndarray:
+    n = a.shape[1]
+    rotation = np.linalg.qr(np.random.default_rng(2).standard_normal((n, n))).Q
+    return a @ (np.geomspace(1, 1 / condition, n)[:, None] * rotation)
 
 
 def _label(shape: Shape) -> str:

@@ -1,5 +1,6 @@
 """Householder QR of one tile, and products with its Q."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -112,28 +113,42 @@ def _promoted(reflector: Reflector, dtype: np.dtype) -> tuple[Chunk, Chunk, Chun
 
 @one_blas_thread()
 @np.errstate(invalid="ignore")
-def apply_qh(reflector: Reflector, is_root: bool, spec: TileSpec, *chunks: Chunk) -> Chunk:
-    """Return Qᴴ times the m by w tile that ``spec`` builds. 4mkw flops."""
-    v, t, signs, first_nan = _promoted(reflector, spec.dtype)
+def apply_qh(
+    reflectors: Sequence[Reflector], is_root: bool, spec: TileSpec, *chunks: Chunk
+) -> Chunk:
+    """Multiply the tile that ``spec`` builds by each Qᴴ in turn. 4mkw flops each, for w columns.
+
+    A reflector shorter than the tile acts on its last rows.
+    """
     tile = build_tile(spec, *chunks)
-    weights = triangular_product(t, product(v, tile, adjoin_a=True), adjoin=True)
-    subtract_product(tile, v, weights)
-    tile[: signs.shape[0]] *= signs[:, None]
-    if is_root and first_nan is not None:
-        tile[first_nan:] = np.nan
+    for reflector in reflectors:
+        v, t, signs, first_nan = _promoted(reflector, spec.dtype)
+        rows = tile[-v.shape[0] :]
+        subtract_product(
+            rows, v, triangular_product(t, product(v, rows, adjoin_a=True), adjoin=True)
+        )
+        rows[: signs.shape[0]] *= signs[:, None]
+        if is_root and first_nan is not None:
+            rows[first_nan:] = np.nan
     return tile
 
 
 @one_blas_thread()
 @np.errstate(invalid="ignore")
-def apply_q(reflector: Reflector, spec: TileSpec, *chunks: Chunk) -> Chunk:
-    """Return Q times the tile that ``spec`` builds. 4mkw flops; half if most rows are zero."""
-    v, t, signs, first_nan = _promoted(reflector, spec.dtype)
-    tile, filled = build_tile(spec, *chunks), spec.filled_rows
-    tile[: signs.shape[0]] *= signs[:, None]
-    if first_nan is not None:
-        xp = namespace(tile)
-        tile[...] = xp.where((tile[first_nan:] != 0).any(axis=0), xp.full_like(tile, np.nan), tile)
-    weights = triangular_product(t, product(v[:filled], tile[:filled], adjoin_a=True))
-    subtract_product(tile, v, weights)
+def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Undo `apply_qh`. The first product takes half the flops if most rows are zero."""
+    tile, zero_rows = build_tile(spec, *chunks), spec.shape[0] - spec.filled_rows
+    for reflector in reversed(reflectors):
+        v, t, signs, first_nan = _promoted(reflector, spec.dtype)
+        rows, used = tile[-v.shape[0] :], slice(max(1, v.shape[0] - zero_rows))
+        rows[: signs.shape[0]] *= signs[:, None]
+        if first_nan is not None:
+            xp = namespace(rows)
+            rows[...] = xp.where(
+                (rows[first_nan:] != 0).any(axis=0), xp.full_like(rows, np.nan), rows
+            )
+        subtract_product(
+            rows, v, triangular_product(t, product(v[used], rows[used], adjoin_a=True))
+        )
+        zero_rows = 0
     return tile

@@ -9,7 +9,7 @@ from daskheat.kernels.lapack import blas, is_column_major
 from daskheat.kernels.namespace import Chunk, namespace, on_host, require_dense_chunk
 
 # A transposing copy in stripes of this many elements stays in the cache.
-_STRIPE = 2**14
+_STRIPE = 2**15
 
 
 class TileSpec(NamedTuple):
@@ -27,10 +27,16 @@ class TileSpec(NamedTuple):
 
 def copy_into(target: Chunk, source: Chunk) -> Chunk:
     """Copy a matrix into the column-major ``target`` and return that."""
-    if on_host(target) and source.strides[0] > source.strides[1]:
-        stripe = max(16, _STRIPE // max(1, source.shape[1]))
-        for start in range(0, source.shape[0], stripe):
-            target[start : start + stripe] = source[start : start + stripe]
+    rows, columns = source.shape
+    if on_host(target) and source.strides[0] > source.strides[1] and min(rows, columns) >= 32:
+        # Rows a power of two apart fight over cache lines, so transpose from a padded copy.
+        stage = np.empty((min(rows, max(16, _STRIPE // columns)), columns + 8), source.dtype)[
+            :, :columns
+        ]
+        for start in range(0, rows, len(stage)):
+            stripe = stage[: rows - start]
+            stripe[...] = source[start : start + len(stage)]
+            target[start : start + len(stage)] = stripe
     else:
         target[...] = source
     return target

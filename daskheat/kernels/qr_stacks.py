@@ -24,7 +24,7 @@ def _looped_qr(stack: np.ndarray, inner: int, with_q: bool) -> tuple[Chunk, ...]
         r[index][: min(m, n)] = reflector.r
         if with_q:
             spec = _whole((m, inner), (inner, inner), r.dtype)
-            q[index] = householder.apply_q(reflector, spec, np.eye(inner, dtype=r.dtype))
+            q[index] = householder.apply_q([reflector], spec, np.eye(inner, dtype=r.dtype))
     return (q, r) if with_q else (r,)
 
 

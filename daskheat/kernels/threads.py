@@ -3,11 +3,11 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the search for libraries)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 class _Running:
@@ -16,7 +16,7 @@ class _Running:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.count = 0
-        self.limits = ExitStack()
+        self.settings: list[int] = []
 
 
 _running = _Running()
@@ -26,8 +26,14 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _blas_libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[LibController]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(library: LibController, count: int) -> None:
+    # From 3.8 on, threadpoolctl ignores all threads but the first to set an OpenBLAS limit.
+    # Here the last kernel to end lifts it, in whichever thread.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 @contextmanager
@@ -37,10 +43,11 @@ def one_blas_thread() -> Iterator[None]:
     It also makes a task give the same bits on every scheduler and on every retry.
     """
     with _running.lock:
-        # Every thread sets the limit, as OpenMP builds keep one for each thread.
-        limit = _blas_libraries().limit(limits=1)
         if not _running.count:
-            _running.limits.enter_context(limit)
+            _running.settings = [library.get_num_threads() for library in _blas_libraries()]
+        # Every thread sets the limit, as OpenMP builds keep one for each thread.
+        for library in _blas_libraries():
+            _set_threads(library, 1)
         _running.count += 1
     try:
         yield
@@ -48,4 +55,5 @@ def one_blas_thread() -> Iterator[None]:
         with _running.lock:
             _running.count -= 1
             if not _running.count:
-                _running.limits.close()
+                for library, count in zip(_blas_libraries(), _running.settings, strict=True):
+                    _set_threads(library, count)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from daskheat.kernels import householder
+from daskheat.kernels.gram import gram_triangle
 from daskheat.kernels.lapack import lapack
 from daskheat.kernels.matrices import TileSpec, column_major_copy, copy_into
 from daskheat.kernels.namespace import Chunk, namespace, on_host
@@ -51,10 +52,12 @@ def _finish(r: Chunk, sources: list[Chunk], is_root: bool) -> Chunk:
 @one_blas_thread()
 @np.errstate(invalid="ignore")
 def triangle(tile: Chunk, is_root: bool) -> Chunk:
-    """Return the n by n R of an m by n tile, for any m. 2mn² flops."""
+    """Return the n by n R of an m by n tile, for any m."""
     if not tile.size:
         return namespace(tile).zeros((tile.shape[1],) * 2, tile.dtype)
-    return _finish(_householder_triangle(tile), [tile], is_root)
+    m, n = tile.shape
+    r = gram_triangle(tile) if n >= 16 and m >= 4 * n else None
+    return _finish(_householder_triangle(tile) if r is None else r, [tile], is_root)
 
 
 @one_blas_thread()

@@ -1,6 +1,6 @@
 """The tiles of a QR factorization, and the tree that reduces each panel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import isqrt
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ _FEWEST_ELEMENTS, _MOST_ELEMENTS = 2**19, 2**22
 # The tree's extra work is the inverse of this ratio of a tile's height to its width.
 _ASPECT = 16
 _WIDEST_NODE = 8
+_LONGEST_RUN = 4
+# The panel width for matrices of up to so many columns.
+_PANEL_WIDTHS = ((192, 192), (512, 128), (8192, 256), (32768, 512))
 
 
 class Node(NamedTuple):
@@ -47,10 +50,7 @@ def tile_elements(total: int, budget: int) -> int:
 
 def panel_width(columns: int, budget: int) -> int:
     """Return the panel width: wide runs products faster, narrow leaves less to the panels."""
-    if columns <= 192:
-        wanted = columns
-    else:
-        wanted = next((w for w in (128, 256, 512) if columns <= w * w // 8), 1024)
+    wanted = next((width for most, width in _PANEL_WIDTHS if columns <= most), 1024)
     return max(1, min(wanted, isqrt(budget // 2)))
 
 
@@ -116,3 +116,28 @@ def panels(rows: Sizes, columns: Sizes, budget: int) -> Iterator[Panel]:
                 level.append(nodes[-1] if len(group) > 1 else group[0])
         count += len(nodes)
         yield Panel(strip, nodes)
+
+
+class Step(NamedTuple):
+    """One task's share of a product with Q: these nodes' reflectors act on ``rows``."""
+
+    rows: tuple[range, ...]
+    numbers: tuple[int, ...]
+    is_root: bool
+
+
+def steps(plan: Sequence[Panel]) -> list[Step]:
+    """Return the tasks that multiply a strip by these panels' Qᴴ, in order.
+
+    Each task copies its tile. So panels that need no tree share a task, a few at a time.
+    Those left over at the end do not, which lets the next panel start sooner.
+    """
+    found: list[Step] = []
+    for first in range(0, len(plan), _LONGEST_RUN):
+        run = plan[first : first + _LONGEST_RUN]
+        nodes = [(node, node is panel.nodes[-1]) for panel in run for node in panel.nodes]
+        if len(nodes) == len(run) == _LONGEST_RUN:
+            found.append(Step(nodes[0][0].rows, tuple(node.number for node, _ in nodes), True))
+        else:
+            found += [Step(node.rows, (node.number,), is_root) for node, is_root in nodes]
+    return found

@@ -7,35 +7,47 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.task_spec import TaskRef
+from dask.task_spec import List, TaskRef
 
 from daskheat.arguments import as_dense, require_known_chunks, require_same_device
 from daskheat.graph import Graph, meta_like
 from daskheat.kernels import householder
 from daskheat.kernels.matrices import identity, zeros
 from daskheat.layouts.cuts import Sizes, spans
-from daskheat.layouts.qr_plan import Panel, cut_evenly, leading_rows, panels, strip_sizes
+from daskheat.layouts.qr_plan import (
+    Panel,
+    Step,
+    cut_evenly,
+    leading_rows,
+    panels,
+    steps,
+    strip_sizes,
+)
 from daskheat.linalg.operands import element_budget, working_dtype
 from daskheat.linalg.strips import Strip, emit_matrix
 
 
-def _sweep_qh(graph: Graph, label: str, reflectors: str, panel: Panel, strip: Strip) -> None:
-    """Multiply a strip by one panel's Qᴴ: leaves first, then up the tree."""
-    for node in panel.nodes:
-        spec, refs = strip.read(node.rows)
-        arguments = TaskRef((reflectors, node.number)), node is panel.nodes[-1], spec, *refs
-        index = node.number, strip.columns.start
-        strip.write(node.rows, graph.add(label, index, householder.apply_qh, *arguments))
+def _reflectors_of(step: Step, name: str) -> Any:
+    return List(*(TaskRef((name, number)) for number in step.numbers))
 
 
-def _sweep_q(graph: Graph, label: str, reflectors: str, panel: Panel, strip: Strip) -> None:
-    """Multiply a strip by one panel's Q: from the root down. Zero tiles stay as they are."""
-    for node in reversed(panel.nodes):
-        spec, refs = strip.read(node.rows)
+def _sweep_qh(graph: Graph, label: str, reflectors: str, plan: list[Panel], strip: Strip) -> None:
+    """Multiply a strip by these panels' Qᴴ: in each, leaves first, then up the tree."""
+    for step in steps(plan):
+        spec, refs = strip.read(step.rows)
+        arguments = _reflectors_of(step, reflectors), step.is_root, spec, *refs
+        index = step.numbers[0], strip.columns.start
+        strip.write(step.rows, graph.add(label, index, householder.apply_qh, *arguments))
+
+
+def _sweep_q(graph: Graph, label: str, reflectors: str, plan: list[Panel], strip: Strip) -> None:
+    """Multiply a strip by these panels' Q, in the opposite order. Zero tiles stay as they are."""
+    for step in reversed(steps(plan)):
+        spec, refs = strip.read(step.rows)
         if refs:
-            arguments = TaskRef((reflectors, node.number)), spec, *refs
-            index = node.number, strip.columns.start
-            strip.write(node.rows, graph.add(label, index, householder.apply_q, *arguments))
+            arguments = _reflectors_of(step, reflectors), spec, *refs
+            index = step.numbers[0], strip.columns.start
+            strip.write(step.rows, graph.add(label, index, householder.apply_q, *arguments))
 
 
 def _factor_panel(graph: Graph, panel: Panel, strip: Strip) -> None:
@@ -107,10 +119,9 @@ class QRFactorization:
         label = "qr-apply-qh" if adjoint else "qr-apply-q"
         graph = Graph([self._reflectors, b], label, sizes, budget)
         strips = Strip.of(graph, "qr", [b], sizes, dtype)
-        sweep, order = (_sweep_qh, self._panels) if adjoint else (_sweep_q, self._panels[::-1])
+        sweep = _sweep_qh if adjoint else _sweep_q
         for strip in strips if b.size else ():
-            for panel in order:
-                sweep(graph, label, self._reflectors.name, panel, strip)
+            sweep(graph, label, self._reflectors.name, self._panels, strip)
         meta = meta_like(b, dtype)
         chunks = emit_matrix(graph, "qr-product", strips, b.chunks[0], meta, budget)
         return graph.array("qr-product", chunks, meta)
@@ -122,13 +133,12 @@ def factorize(a: da.Array, tiles: tuple[Sizes, Sizes], budget: int) -> QRFactori
     plan = list(panels(*tiles, budget))
     graph = Graph([a], "qr", tiles, budget)
     strips = Strip.of(graph, "qr", [a], tiles[1], dtype)
-    diagonal = []
-    for j, panel in enumerate(plan):
-        _factor_panel(graph, panel, strips[j])
-        diagonal.append(min(panel.columns.stop, m) - panel.columns.start)
-        strips[j].clear(range(panel.columns.stop, m))
-        for strip in strips[j + 1 :]:
-            _sweep_qh(graph, "qr-update", graph.name("qr-panel"), panel, strip)
+    for j, strip in enumerate(strips):
+        _sweep_qh(graph, "qr-update", graph.name("qr-panel"), plan[:j], strip)
+        if j < len(plan):
+            _factor_panel(graph, plan[j], strip)
+            strip.clear(range(strip.columns.stop, m))
+    diagonal = [min(panel.columns.stop, m) - panel.columns.start for panel in plan]
     meta = meta_like(a, dtype)
     chunks = emit_matrix(graph, "qr-r", strips, tuple(diagonal) or (0,), meta, 4 * budget)
     count = sum(len(panel.nodes) for panel in plan)
@@ -147,12 +157,11 @@ def form_q(factors: QRFactorization, row_chunks: Sizes, complete: bool) -> da.Ar
         sizes += cut_evenly(m - n, min(widest, isqrt(budget)))
     graph = Graph([factors._reflectors], "qr-q", row_chunks, sizes)
     strips = [Strip(graph, "qr", m, columns, meta.dtype) for columns in spans(sizes or (0,))]
-    for strip in strips if sizes else ():
+    for j, strip in enumerate(strips if sizes else ()):
         columns = strip.columns
-        strip.write([columns], graph.add("qr-unit", (columns.start,), identity, meta, len(columns)))
-        for panel in reversed(factors._panels):
-            if panel.columns.start < columns.stop:
-                _sweep_q(graph, "qr-form-q", factors._reflectors.name, panel, strip)
+        strip.write([columns], graph.add("qr-unit", (j,), identity, meta, len(columns)))
+        # Later panels act on rows that are still zero.
+        _sweep_q(graph, "qr-form-q", factors._reflectors.name, factors._panels[: j + 1], strip)
     return graph.array(
         "qr-q", emit_matrix(graph, "qr-q", strips, row_chunks, meta, 2 * budget), meta
     )

@@ -38,7 +38,7 @@ def _factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None) -> QRFactorizatio
 def _qr_matrix(a: da.Array, mode: str, tiles: tuple[Sizes, Sizes] | None) -> list[da.Array]:
     dtype = working_dtype(a)
     budget = element_budget(dtype, a)
-    if mode == "r" and tiles is None and can_stream(*a.shape, budget):
+    if mode == "r" and tiles is None and can_stream(a.shape[0], a.shape[1], budget):
         return [stream_r([a], dtype, budget)]
     factors = _factorize(a, tiles)
     if mode == "r":

@@ -13,8 +13,8 @@ from daskheat.layouts.cuts import spans
 from daskheat.layouts.qr_plan import cut_evenly, regroup, tile_elements
 from daskheat.linalg.strips import Strip
 
-# Merging triangles then adds at most a twelfth to the work.
-_ASPECT = 4
+# Merging triangles then adds at most about 4% to the work.
+_ASPECT = 8
 
 
 def can_stream(m: int, n: int, budget: int) -> bool:
@@ -28,7 +28,7 @@ def stream_r(arrays: Sequence[da.Array], dtype: np.dtype, budget: int) -> da.Arr
     height = max(
         _ASPECT * n, tile_elements(m * n, budget) // n, min(m // 8, max(arrays[0].chunks[0]))
     )
-    rows = regroup(arrays[0].chunks[0], min(height, 2 * budget // n))
+    rows = regroup(arrays[0].chunks[0], min(height, 4 * budget // n))
     graph = Graph(arrays, "qr-stream", rows, dtype)
     [strip] = Strip.of(graph, "qr", arrays, (n,), dtype)
     level = []

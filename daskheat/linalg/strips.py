@@ -54,7 +54,7 @@ class Strip:
         bounds = edges(width for _, _, width in blocks)
         strips = []
         for columns in spans(sizes):
-            pieces = [(*blocks[j], *cut) for j, *cut in cover(bounds, columns.start, columns.stop)]
+            pieces = [(*blocks[j], s, t) for j, s, t in cover(bounds, columns.start, columns.stop)]
             strip = cls(graph, label, sum(heights), columns, dtype)
             strip._bounds = list(edges(filter(None, heights)))
             strip._bands = [

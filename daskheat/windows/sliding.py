@@ -26,6 +26,12 @@ def _entries(value: Any) -> list[Any] | None:
     return list(value) if several else None
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return the entries of a sequence, or a lone value as the only one."""
+    entries = _entries(value)
+    return [value] if entries is None else entries
+
+
 def as_axes(axis: Any, ndim: int) -> list[int]:
     """Return one axis, or several different ones, counted from the front."""
     entries = _entries(axis)

@@ -165,7 +165,7 @@ class _Pass:
         starts = [b - a for a, b in pairwise(map(along.count_before, source.bounds[axis]))]
         counts[axis] = merge(starts, min(along.size // 4, direct // max(1, across)) // along.step)
         self._lay_out(tuple(counts), self._summary_bytes)
-        others = [
+        others: list[list[tuple[int, list[Piece]]]] = [
             list(enumerate(source.plain_pieces(a, sizes))) if a != axis else [(0, [])]
             for a, sizes in enumerate(self._chunks)
         ]

@@ -8,7 +8,9 @@ from daskheat.layouts.cuts import Chunks, balanced, ceil_div, merge, spans, subd
 
 _LONGEST_AUTO_RUN = 256
 # A tile is at least this many times as long as the halo that it steps in vain.
-_TILE_TO_HALO = 4
+_TILE_TO_HALO = 2
+# How much longer a cell takes in a tile that is too large for the cache.
+_UNCACHED_SLOWDOWN = 1.5
 
 
 class Costs(NamedTuple):
@@ -63,6 +65,8 @@ def plan_stencil(
             min(side + r * (run + 1) / 2, n + r)
             for side, r, n in zip(tile, reach, shape, strict=True)
         )
+        if math.prod(tile) * cell_bytes > costs.tile_bytes:
+            cells *= _UNCACHED_SLOWDOWN
         step = math.prod(map(ceil_div, block, tile)) * (cells + costs.call_overhead)
         exchange = costs.task_overhead + 2 * math.prod(block)
         return steps * step + ceil_div(steps, run) * exchange

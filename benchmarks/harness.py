@@ -55,6 +55,8 @@ class Contender:
     peer: bool = False
     #: Left out under ``--skip-slow``.
     slow: bool = False
+    #: So long that one run gives both its time and its metrics.
+    once: bool = False
     #: Other work at the machine's best rate; the others' Gflop/s are given as a share of it.
     yardstick: bool = False
 
@@ -99,25 +101,28 @@ def measure(suite: str, job: Job, options: Options) -> list[Row]:
     """Run a job and return one row for each contender."""
     with job.setup() as everyone:
         contenders = [c for c in everyone if not (c.slow and options.skip_slow)]
-        metrics = [_inspect(contender) for contender in contenders]  # also the warm-up
+        rows = [_inspect(suite, job, contender) for contender in contenders]  # also the warm-up
         # Taking turns lets a drift in the machine's speed reach all contenders alike.
-        rounds = [[_time(c, options) for c in contenders] for _ in range(options.repeat)]
-    rows = [
-        Row(suite, job.name, contender.name, min(times), list(times), figures)
-        for contender, figures, *times in zip(contenders, metrics, *rounds, strict=True)
-    ]
+        for _ in range(options.repeat):
+            for contender, row in zip(contenders, rows, strict=True):
+                if not contender.once:
+                    row.all_seconds.append(_time(contender, options))
+                    row.seconds = min(row.all_seconds)
     _compare(list(zip(contenders, rows, strict=True)), options)
     return rows
 
 
-def _inspect(contender: Contender) -> dict[str, float]:
-    if contender.yardstick:
-        return {}
-    with contender.context():
-        result, growth = peak_growth(contender.run)
-        figures = {"peak MiB": round(growth / 2**20), **contender.metrics(result)}
-        del result
-    return figures
+def _inspect(suite: str, job: Job, contender: Contender) -> Row:
+    """Return a row with the metrics of a first run."""
+    row = Row(suite, job.name, contender.name, 0.0, [], {})
+    if not contender.yardstick:
+        with contender.context():
+            start = time.perf_counter()
+            result, growth = peak_growth(contender.run)
+            row.seconds = time.perf_counter() - start
+            row.metrics = {"peak MiB": round(growth / 2**20), **contender.metrics(result)}
+            del result
+    return row
 
 
 def _time(contender: Contender, options: Options) -> float:

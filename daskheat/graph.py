@@ -113,4 +113,6 @@ class Graph:
 
 def meta_like(x: da.Array, dtype: Any = None) -> Chunk:
     """Return an empty chunk of ``x``'s type, for `Graph.array`."""
-    return da.utils.meta_from_array(x._meta, ndim=1, dtype=dtype or x.dtype)
+    # Casting a complex array to a real dtype warns, even an empty one.
+    meta = x._meta.real if dtype is not None and x.dtype.kind == "c" else x._meta
+    return da.utils.meta_from_array(meta, ndim=1, dtype=dtype or x.dtype)

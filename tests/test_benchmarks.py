@@ -44,7 +44,7 @@ def test_peak_memory_counts_what_the_result_holds():
 @pytest.mark.parametrize(
     ("only", "implementations"),
     [
-        ("oblong 1024x64, R alone, threads", 6),
+        ("oblong 1024x64, R alone, threads", 8),
         ("wide 64x512, Q and R, threads", 5),
         ("square 256x256, Q and R, processes", 2),
         ("graph of 62x62", 2),
@@ -58,6 +58,17 @@ def test_qr_suite(tmp_path, capsys, only, implementations):
     assert all(row["metrics"].get("error", 0) < 1e-13 for row in rows)
     assert [verdict["met"] for verdict in rows[0]["verdicts"]] == [None]
     assert only in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("suite", "only"), [("windows", "mean"), ("lstsq_svd", "25000x8"), ("lstsq_svd", "values")]
+)
+def test_other_suites_check_their_targets(tmp_path, suite, only):
+    path = tmp_path / "rows.json"
+    main([suite, "--scale", "small", "--repeat", "1", "--only", only, "--json", str(path)])
+    rows = json.loads(path.read_text())["rows"]
+    assert any(row["verdicts"] for row in rows)
+    assert all(row["metrics"].get("error", 0) < 1e-9 for row in rows)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def _on_threads(
             context=lambda: dask.config.set({"array.chunk-size": "16 MiB"}),
         ),
         peer("torch", lambda: _wanted(torch.linalg.qr(tensor, mode), mode)),
-        peer("numpy", lambda: _wanted(np.linalg.qr(a, mode), mode), slow=True),
+        peer("numpy", lambda: _wanted(np.linalg.qr(a, mode), mode), slow=True, once=True),
     ]
     if mode == "r" and shape[0] > shape[1]:
         # R alone has a shortcut that random matrices always pass. These two do not.
@@ -94,6 +94,7 @@ def _on_threads(
                 "dask",
                 lambda: dask.persist(*_wanted(da.linalg.qr(rows), mode)),
                 context=lambda: threadpool_limits(1),
+                once=True,
             )
         )
     (side,) = options.scaled(3_072)

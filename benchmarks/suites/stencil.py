@@ -1,12 +1,10 @@
 """Periodic Jacobi steps on a persisted float64 grid, including the time to build the graph.
 
 ``error`` is the largest difference from whole-array NumPy. ``peak MiB`` includes the result;
-``extra MiB`` is what is left without it. The ``map_overlap`` loop is so slow that it runs once,
-and shows among daskheat's metrics.
+``extra MiB`` is what is left without it.
 """
 
 import math
-import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -27,7 +25,7 @@ def jobs(options: Options) -> Iterator[Job]:
     side, chunk = options.scaled(SIDE, CHUNK)
     steps = 4 if options.small else STEPS
     name = f"Jacobi {side}x{side}, {steps} steps"
-    yield Job(name, partial(_against_peers, side, chunk, steps, options))
+    yield Job(name, partial(_against_peers, side, chunk, steps))
     yield Job("Jacobi, ten times the cells", partial(_scaled, side, chunk, steps, 10, 1))
     yield Job("Jacobi, ten times the steps", partial(_scaled, side, chunk, steps, 1, 10))
 
@@ -40,21 +38,14 @@ def jacobi(u: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _against_peers(
-    side: int, chunk: int, steps: int, options: Options
-) -> Iterator[list[Contender]]:
+def _against_peers(side: int, chunk: int, steps: int) -> Iterator[list[Contender]]:
     x = _grid(side, chunk)
     a = x.compute()
     expected = _whole(a, steps)
 
     def metrics(result: da.Array) -> dict[str, float]:
         error = float(np.abs(result.compute() - expected).max())
-        figures = {"error": error, "tasks": len(_ours(x, steps).dask)}
-        if options.skip_slow:
-            return figures
-        ours = timeit.timeit(lambda: _ours(x, steps).persist(), "gc.enable()", number=1)
-        loop = timeit.timeit(lambda: _loop(x, steps), "gc.enable()", number=1)
-        return {**figures, "map_overlap s": loop, "vs map_overlap": loop / ours}
+        return {"error": error, "tasks": len(_ours(x, steps).dask)}
 
     targets = [
         Target("vs map_overlap", ">=", 10),
@@ -64,6 +55,7 @@ def _against_peers(
     yield [
         Contender("daskheat", lambda: _ours(x, steps).persist(), metrics, targets=targets),
         Contender("numpy", lambda: _whole(a, steps), peer=True),
+        Contender("map_overlap", lambda: _loop(x, steps), peer=True, slow=True, once=True),
     ]
 
 

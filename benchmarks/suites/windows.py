@@ -47,7 +47,7 @@ def _against_peer(chunk: int, op: str, step: int) -> Iterator[list[Contender]]:
         def by_view() -> da.Array:
             return getattr(da.lib.stride_tricks.sliding_window_view(x, SIZE)[::step], op)(-1)
 
-        peer = Contender("dask", lambda: by_view().persist(), peer=True, slow=op == "std")
+        peer = Contender("dask", lambda: by_view().persist(), peer=True, once=op == "std")
     yield [_ours("daskheat", x, op, step, targets=targets), peer]
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import dask.array as da
 
-from daskheat.linalg import qr, qr_factor
+from daskheat.linalg import lstsq, qr, qr_factor, svd
 from daskheat.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.windows.fold import fold
 from daskheat.windows.halo import halo, trim
@@ -58,6 +58,7 @@ class HeatAccessor:
     halo = _method(halo)
     fold = _method(fold)
     lshape_map = _method(lshape_map)
+    lstsq = _method(lstsq)
     map_windows = _method(map_windows, position=1)
     qr = _method(qr)
     qr_factor = _method(qr_factor)
@@ -66,6 +67,7 @@ class HeatAccessor:
     resplit = _method(resplit)
     split_axis = _method(split_axis)
     stencil = _method(stencil, position=1)
+    svd = _method(svd)
     trim = _method(trim)
     unfold = _method(unfold)
 

@@ -19,6 +19,12 @@ class TileSpec(NamedTuple):
     dtype: np.dtype
     placements: Placements
 
+    @classmethod
+    def topped_by(cls, top: Chunk, rows: int) -> "TileSpec":
+        """Describe a tile of ``rows`` rows: the one chunk ``top``, then zeros."""
+        height, width = top.shape
+        return cls((rows, width), top.dtype, [((), (slice(0, height), slice(0, width)))])
+
     @property
     def filled_rows(self) -> int:
         """The rows from here on are zero."""
@@ -69,6 +75,19 @@ def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     order = "C" if first.strides[0] > first.strides[1] else "F"
     tile = namespace(first).zeros(spec.shape, spec.dtype, order=order)
     return paste(tile, spec.placements, chunks)
+
+
+def join_columns(dtype: np.dtype, *chunks: Chunk) -> Chunk:
+    """Return chunks of equal height side by side, for reading only."""
+    for chunk in chunks:
+        require_dense_chunk(chunk)
+    if len(heights := {chunk.shape[0] for chunk in chunks}) > 1:
+        raise ValueError(
+            f"row chunks of unknown size must match, but they hold {sorted(heights)} rows; "
+            "call compute_chunk_sizes() on each array first"
+        )
+    joined = chunks[0] if len(chunks) == 1 else namespace(chunks[0]).concatenate(chunks, axis=1)
+    return joined.astype(dtype, copy=False)
 
 
 def zeros(like: Chunk, shape: tuple[int, ...]) -> Chunk:

@@ -11,20 +11,16 @@ from daskheat.kernels.threads import one_blas_thread
 _LOOP_ELEMENTS = 2**14
 
 
-def _whole(matrix_shape: tuple[int, int], filled: tuple[int, int], dtype: np.dtype) -> TileSpec:
-    return TileSpec(matrix_shape, dtype, [((), (slice(0, filled[0]), slice(0, filled[1])))])
-
-
 def _looped_qr(stack: np.ndarray, inner: int, with_q: bool) -> tuple[Chunk, ...]:
     *batch, m, n = stack.shape
     q = np.empty((*batch, m, inner if with_q else 0), stack.dtype)
     r = np.zeros((*batch, inner, n), stack.dtype)
     for index in np.ndindex(*batch):
-        reflector = householder.factor(_whole((m, n), (m, n), r.dtype), True, stack[index])
+        reflector = householder.factor(TileSpec.topped_by(stack[index], m), True, stack[index])
         r[index][: min(m, n)] = reflector.r
         if with_q:
-            spec = _whole((m, inner), (inner, inner), r.dtype)
-            q[index] = householder.apply_q([reflector], spec, np.eye(inner, dtype=r.dtype))
+            unit = np.eye(inner, dtype=r.dtype)
+            q[index] = householder.apply_q([reflector], TileSpec.topped_by(unit, m), unit)
     return (q, r) if with_q else (r,)
 
 

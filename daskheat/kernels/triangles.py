@@ -1,5 +1,8 @@
 """The R factor alone: of a tall tile, and of several R factors stacked."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from daskheat.kernels import householder
@@ -39,35 +42,61 @@ def _householder_triangle(tile: Chunk) -> Chunk:
     return r
 
 
-def _finish(r: Chunk, sources: list[Chunk], is_root: bool) -> Chunk:
+class Triangle(NamedTuple):
+    """The n by n R of some ``rows``, a count. A column that held NaN or infinity is all NaN."""
+
+    r: Chunk
+    rows: int
+
+
+def _finish(r: Chunk, sources: Sequence[Chunk]) -> Chunk:
     """Fix the signs of ``r``, or redo it with the kernel that keeps NaN to its columns."""
-    xp, n = namespace(r), r.shape[1]
+    xp = namespace(r)
     if not bool(xp.isfinite(r).all()):
         tile = xp.concatenate([*sources, xp.zeros_like(r)])
-        spec = TileSpec(tile.shape, r.dtype, [((), (slice(0, tile.shape[0]), slice(0, n)))])
-        return householder.factor(spec, is_root, tile).r
+        return householder.factor(TileSpec.topped_by(tile, len(tile)), False, tile).r
     return xp.triu(r * householder.diagonal_signs(r)[:, None])
 
 
 @one_blas_thread()
 @np.errstate(invalid="ignore")
-def triangle(tile: Chunk, is_root: bool) -> Chunk:
-    """Return the n by n R of an m by n tile, for any m."""
-    if not tile.size:
-        return namespace(tile).zeros((tile.shape[1],) * 2, tile.dtype)
+def triangle(tile: Chunk) -> Triangle:
+    """Reduce an m by n tile, for any m."""
     m, n = tile.shape
+    if not tile.size:
+        return Triangle(namespace(tile).zeros((n, n), tile.dtype), m)
     r = gram_triangle(tile) if n >= 16 and m >= 4 * n else None
-    return _finish(_householder_triangle(tile) if r is None else r, [tile], is_root)
+    return Triangle(_finish(_householder_triangle(tile) if r is None else r, [tile]), m)
 
 
 @one_blas_thread()
 @np.errstate(invalid="ignore")
-def merge_triangles(is_root: bool, *triangles: Chunk) -> Chunk:
-    """Return the R of stacked n by n triangles. 2n³/3 flops for each after the first."""
-    if on_host(triangles[0]):
-        r = column_major_copy(triangles[0])
-        for other in triangles[1:]:
+def merge_triangles(*triangles: Triangle) -> Triangle:
+    """Reduce stacked triangles. 2n³/3 flops for each after the first."""
+    factors, counts = zip(*triangles, strict=True)
+    if not factors[0].size:
+        r = factors[0]
+    elif on_host(factors[0]):
+        r = column_major_copy(factors[0])
+        for other in factors[1:]:
             _absorb(r, column_major_copy(other), triangular=True)
     else:
-        r = _householder_triangle(namespace(triangles[0]).concatenate(triangles))
-    return _finish(r, list(triangles), is_root)
+        r = _householder_triangle(namespace(factors[0]).concatenate(factors))
+    return Triangle(_finish(r, factors), sum(counts))
+
+
+def require_tall(rows: int, columns: int) -> None:
+    """Refuse a matrix of unknown row count that turned out wide."""
+    if rows < columns:
+        raise ValueError(
+            f"a has {rows} rows and {columns} columns, but unknown chunk sizes need at least as "
+            "many rows as columns; call a.compute_chunk_sizes() first"
+        )
+
+
+def tall_r(root: Triangle) -> Chunk:
+    """Return R, with NaN in all rows from the first NaN column on, as NumPy has it."""
+    r, xp = root.r, namespace(root.r)
+    require_tall(root.rows, r.shape[1])
+    spoiled = xp.isnan(r.diagonal()).cumsum() > 0
+    return xp.triu(xp.where(spoiled[:, None], xp.full_like(r, np.nan), r))

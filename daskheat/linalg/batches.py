@@ -69,3 +69,8 @@ def with_chunks(x: da.Array, axis: int, sizes: Sizes) -> da.Array:
     chunks = list(x.chunks)
     chunks[axis] = sizes
     return rechunk_exactly(x, tuple(chunks), "tasks")
+
+
+def in_one_chunk(x: da.Array) -> da.Array:
+    """Return ``x`` as a single chunk."""
+    return rechunk_exactly(x, tuple(zip(x.shape)), "tasks")

@@ -20,6 +20,7 @@ from daskheat.layouts.qr_plan import (
     cut_evenly,
     leading_rows,
     panels,
+    qr_tiles,
     steps,
     strip_sizes,
 )
@@ -113,23 +114,34 @@ class QRFactorization:
             )
         if b.ndim == 1:
             return self._apply(b[:, None], adjoint)[:, 0]
-        dtype = working_dtype(self.R, b)
-        budget = max(element_budget(dtype, b), self._budget)
-        sizes = strip_sizes(b.shape[1], self._tiles[0], max(self._tiles[1]), budget) or (0,)
-        label = "qr-apply-qh" if adjoint else "qr-apply-q"
-        graph = Graph([self._reflectors, b], label, sizes, budget)
-        strips = Strip.of(graph, "qr", [b], sizes, dtype)
-        sweep = _sweep_qh if adjoint else _sweep_q
-        for strip in strips if b.size else ():
-            sweep(graph, label, self._reflectors.name, self._panels, strip)
-        meta = meta_like(b, dtype)
-        chunks = emit_matrix(graph, "qr-product", strips, b.chunks[0], meta, budget)
-        return graph.array("qr-product", chunks, meta)
+        return multiply(self, b, b.chunks[0], adjoint=adjoint)
 
 
-def factorize(a: da.Array, tiles: tuple[Sizes, Sizes], budget: int) -> QRFactorization:
-    """Build the factorization of a matrix on ``tiles``. 2mn² - 2n³/3 flops if it is tall."""
+def multiply(
+    factors: QRFactorization, b: da.Array, row_chunks: Sizes, *, adjoint: bool = False
+) -> da.Array:
+    """Return Q or Qᴴ times the matrix ``b``, with rows of zeros below it if it is short."""
+    dtype, (rows, columns) = working_dtype(factors.R, b), factors._tiles
+    budget = max(1, factors._budget * factors.R.dtype.itemsize // dtype.itemsize)
+    sizes = strip_sizes(b.shape[1], rows, max(columns), budget) or (0,)
+    label, sweep = ("qr-apply-qh", _sweep_qh) if adjoint else ("qr-apply-q", _sweep_q)
+    graph = Graph([factors._reflectors, b], label, row_chunks, sizes, budget)
+    strips = Strip.of(graph, "qr", [b], sizes, dtype)
+    for strip in strips:
+        strip.extend(factors.shape[0])
+        if b.size:
+            sweep(graph, label, factors._reflectors.name, factors._panels, strip)
+    meta = meta_like(b, dtype)
+    return graph.array(
+        "qr-product", emit_matrix(graph, "qr-product", strips, row_chunks, meta, 2 * budget), meta
+    )
+
+
+def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactorization:
+    """Factor a matrix, on ``tiles`` if given. 2mn² - 2n³/3 flops if it is tall."""
     dtype, (m, n) = working_dtype(a), a.shape
+    budget = element_budget(dtype, a)
+    tiles = tiles or qr_tiles(a.chunks[0], n, budget)
     plan = list(panels(*tiles, budget))
     graph = Graph([a], "qr", tiles, budget)
     strips = Strip.of(graph, "qr", [a], tiles[1], dtype)

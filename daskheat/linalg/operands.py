@@ -34,3 +34,8 @@ def working_dtype(*arrays: da.Array) -> np.dtype:
 def element_budget(dtype: np.dtype, *arrays: da.Array) -> int:
     """Return `block_budget` in elements of ``dtype``."""
     return max(1, block_budget(*arrays) // dtype.itemsize)
+
+
+def adjoint(a: da.Array) -> da.Array:
+    """Return the conjugate transpose of a matrix."""
+    return a.T.conj() if a.dtype.kind == "c" else a.T

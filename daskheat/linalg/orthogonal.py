@@ -1,5 +1,6 @@
 """The QR drivers: check the arguments and choose the algorithm."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import dask.array as da
 from daskheat.arguments import as_choice, require_known_chunks
 from daskheat.kernels.qr_stacks import qr_stack
 from daskheat.layouts.cuts import Sizes
-from daskheat.layouts.qr_plan import qr_tiles
 from daskheat.linalg.batches import is_small_batch, map_matrices, map_stacks, with_chunks
 from daskheat.linalg.factorization import QRFactorization, factorize, form_q, padded_r
 from daskheat.linalg.operands import as_matrices, element_budget, working_dtype
+from daskheat.linalg.row_tree import RowTree
 from daskheat.linalg.streaming import can_stream, stream_r
 from daskheat.tiles.square_diag import SquareDiagTiles
 
@@ -30,17 +31,15 @@ def _matrix_and_tiles(a: Any, batch: bool) -> tuple[da.Array, tuple[Sizes, Sizes
     return as_matrices(a.arr), (rows, tuple(filter(None, columns)) or (0,))
 
 
-def _factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None) -> QRFactorization:
-    budget = element_budget(working_dtype(a), a)
-    return factorize(a, tiles or qr_tiles(a.chunks[0], a.shape[1], budget), budget)
-
-
 def _qr_matrix(a: da.Array, mode: str, tiles: tuple[Sizes, Sizes] | None) -> list[da.Array]:
     dtype = working_dtype(a)
     budget = element_budget(dtype, a)
     if mode == "r" and tiles is None and can_stream(a.shape[0], a.shape[1], budget):
-        return [stream_r([a], dtype, budget)]
-    factors = _factorize(a, tiles)
+        return [stream_r(a, dtype, budget)]
+    if math.isnan(a.shape[0]):
+        tree = RowTree(a)
+        return [tree.multiply(), tree.R]
+    factors = factorize(a, tiles)
     if mode == "r":
         return [factors.R]
     q = form_q(factors, a.chunks[0], mode == "complete")
@@ -57,7 +56,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     ----------
     a : array_like or SquareDiagTiles
         Shape ``(..., m, n)``. An array is retiled as suits the algorithm; the tiles of a
-        `SquareDiagTiles` are used as they are.
+        `SquareDiagTiles` are used as they are. The row chunks of a single tall matrix may
+        be of unknown sizes, except in mode ``"complete"``; it then needs whole rows in a task.
     mode : {"reduced", "complete", "r"}
         With ``k = min(m, n)``, Q and R are m by k and k by n, or m by m and m by n.
         ``"r"`` returns the reduced R alone and never forms Q.
@@ -88,7 +88,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     mode = as_choice(mode, "mode", ("reduced", "complete", "r"))
     a, tiles = _matrix_and_tiles(a, batch=True)
     dtype = working_dtype(a)
-    require_known_chunks(a, "a")
+    require_known_chunks(a, "a", [1] if a.ndim == 2 and mode != "complete" else None)
     (m, n), budget = a.shape[-2:], element_budget(dtype, a)
     inner = m if mode == "complete" else min(m, n)
     if is_small_batch(a, m * max(n, inner), budget):
@@ -127,4 +127,4 @@ def qr_factor(a: Any) -> QRFactorization:
     """
     a, tiles = _matrix_and_tiles(a, batch=False)
     require_known_chunks(a, "a")
-    return _factorize(a, tiles)
+    return factorize(a, tiles)

@@ -1,5 +1,6 @@
 """R of a tall matrix in one pass, holding a few tiles and triangles at a time."""
 
+import math
 from collections.abc import Sequence
 
 import dask.array as da
@@ -7,46 +8,59 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from daskheat.graph import Graph, meta_like
-from daskheat.kernels.matrices import read_tile
-from daskheat.kernels.triangles import merge_triangles, triangle
+from daskheat.kernels.matrices import join_columns, read_tile
+from daskheat.kernels.triangles import merge_triangles, tall_r, triangle
 from daskheat.layouts.cuts import spans
 from daskheat.layouts.qr_plan import cut_evenly, regroup, tile_elements
 from daskheat.linalg.strips import Strip
 
-# Merging triangles then adds at most about 4% to the work.
+# Merging triangles then adds about 4% to the work.
 _ASPECT = 8
 
 
-def can_stream(m: int, n: int, budget: int) -> bool:
+def can_stream(m: float, n: int, budget: int) -> bool:
     """Tell whether the matrix is tall enough, and narrow enough, for `stream_r`."""
-    return n > 0 and m >= 2 * _ASPECT * n and n * n <= 2 * budget
+    return math.isnan(m) or (n > 0 and m >= 2 * _ASPECT * n and n * n <= 2 * budget)
 
 
-def stream_r(arrays: Sequence[da.Array], dtype: np.dtype, budget: int) -> da.Array:
-    """Return the n by n R, as one chunk, of matrices with equal row chunks side by side."""
+def whole_rows(arrays: Sequence[da.Array], dtype: np.dtype) -> list[Task]:
+    """Return a nested task for each row chunk, which joins its chunks from all the arrays."""
+    columns = [(x.name, j) for x in arrays for j in range(x.numblocks[1])]
+    return [
+        Task(None, join_columns, dtype, *(TaskRef((name, i, j)) for name, j in columns))
+        for i in range(arrays[0].numblocks[0])
+    ]
+
+
+def stream_triangle(arrays: Sequence[da.Array], dtype: np.dtype, budget: int) -> da.Array:
+    """Reduce matrices with equal row chunks, side by side, to one `Triangle`.
+
+    The result is a collection with that triangle for its only chunk. The row count may be unknown.
+    """
     m, n = arrays[0].shape[0], sum(x.shape[1] for x in arrays)
-    height = max(
-        _ASPECT * n, tile_elements(m * n, budget) // n, min(m // 8, max(arrays[0].chunks[0]))
-    )
-    rows = regroup(arrays[0].chunks[0], min(height, 4 * budget // n))
-    graph = Graph(arrays, "qr-stream", rows, dtype)
-    [strip] = Strip.of(graph, "qr", arrays, (n,), dtype)
-    level = []
-    for i, run in enumerate(spans(rows)):
-        spec, refs = strip.read([run])
-        tile = Task(None, read_tile, spec, *refs)
-        level.append(graph.add("qr-panel", (i,), triangle, tile, len(rows) == 1))
+    graph = Graph(arrays, "qr-stream", dtype, budget)
+    if math.isnan(m):
+        tiles = whole_rows(arrays, dtype)
+    else:
+        sizes = arrays[0].chunks[0]
+        height = max(_ASPECT * n, tile_elements(m * n, budget) // n, min(m // 8, max(sizes)))
+        [strip] = Strip.of(graph, "qr", arrays, (n,), dtype)
+        reads = (strip.read([run]) for run in spans(regroup(sizes, min(height, 4 * budget // n))))
+        tiles = [Task(None, read_tile, spec, *refs) for spec, refs in reads]
+    level = [graph.add("qr-panel", (i,), triangle, tile) for i, tile in enumerate(tiles)]
     while len(level) > 1:
-        groups = spans(cut_evenly(len(level), 4 if n <= 256 else 2))
+        refs = list(map(TaskRef, level))
         level = [
-            graph.add(
-                "qr-tree",
-                (len(level), i),
-                merge_triangles,
-                len(groups) == 1,
-                *map(TaskRef, level[group.start : group.stop]),
-            )
-            for i, group in enumerate(groups)
+            graph.add("qr-tree", (len(refs), i), merge_triangles, *refs[group.start : group.stop])
+            for i, group in enumerate(spans(cut_evenly(len(refs), 4 if n <= 256 else 2)))
         ]
-    graph.alias("qr-r", (0, 0), level[0])
-    return graph.array("qr-r", [(n,), (n,)], meta_like(arrays[0], dtype))
+    graph.alias("qr-root", (0,), level[0])
+    return graph.array("qr-root", [(1,)], np.empty(0, object))
+
+
+def stream_r(a: da.Array, dtype: np.dtype, budget: int) -> da.Array:
+    """Return the n by n R of a tall matrix, as one chunk."""
+    root = stream_triangle([a], dtype, budget)
+    graph = Graph([root], "qr-r")
+    graph.add("qr-r", (0, 0), tall_r, TaskRef((root.name, 0)))
+    return graph.array("qr-r", [a.shape[1:]] * 2, meta_like(a, dtype))

@@ -116,6 +116,12 @@ class Strip:
             self._bounds.insert(band + 1, row)
             self._bands.insert(band + 1, _Band(offset + skipped, sources))
 
+    def extend(self, height: int) -> None:
+        """Add rows of zeros up to ``height``."""
+        if height > self._bounds[-1]:
+            self._bounds.append(height)
+            self._bands.append(_Band(0, ()))
+
     def clear(self, rows: range) -> None:
         """Record that these rows are zero."""
         if rows:

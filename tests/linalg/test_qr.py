@@ -14,15 +14,11 @@ from tests.support.matrices import (
     budgets,
     chunk_size,
     roundoff,
+    shapes,
     with_condition,
     with_singular_values,
 )
 from tests.support.strategies import DTYPES, FLOAT_DTYPES, chunkings, random_data, seeds
-
-shapes = st.one_of(
-    st.tuples(st.integers(0, 24), st.integers(0, 24)),
-    st.tuples(st.integers(40, 120), st.integers(1, 6)),
-)
 
 
 @settings(max_examples=80)

@@ -7,6 +7,10 @@ from hypothesis import strategies as st
 
 from tests.support.strategies import random_data
 
+shapes = st.one_of(
+    st.tuples(st.integers(0, 24), st.integers(0, 24)),
+    st.tuples(st.integers(40, 120), st.integers(1, 6)),
+)
 #: Small chunk sizes give small matrices many panels and deep trees.
 budgets = st.sampled_from(["256B", "1KiB", "4KiB", "128MiB"])
 

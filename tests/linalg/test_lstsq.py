@@ -1,0 +1,95 @@
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from statsmodels.datasets import longley
+
+import daskheat as dh
+from tests.support.graphs import no_compute
+from tests.support.matrices import budgets, chunk_size, roundoff, shapes, with_singular_values
+from tests.support.strategies import DTYPES, chunkings, random_data, seeds
+
+# NIST's certified coefficients, intercept first.
+LONGLEY = [
+    -3482258.63459582,
+    15.0618722713733,
+    -0.0358191792925910,
+    -2.02022980381683,
+    -1.03322686717359,
+    -0.0511041056535807,
+    1829.15146461355,
+]
+
+
+def assert_like_numpy(a, b, results, rcond=None):
+    x, residuals, rank, s = results
+    expected, _, true_rank, true_s = np.linalg.lstsq(a, b, rcond)
+    assert (x.shape, x.dtype, s.dtype, rank) == (
+        expected.shape,
+        expected.dtype,
+        true_s.dtype,
+        true_rank,
+    )
+    bound = 1e3 * roundoff(x.dtype)
+    condition = true_s[0] / true_s[rank - 1] if rank else 1
+    np.testing.assert_allclose(s, true_s, rtol=0, atol=bound * true_s.max(initial=0))
+    np.testing.assert_allclose(
+        x, expected, rtol=0, atol=bound * condition * (1 + abs(expected).max(initial=0))
+    )
+    misfit = np.atleast_1d((abs(b - a @ expected.astype(complex)) ** 2).sum(axis=0))
+    assert residuals.shape == misfit.shape
+    np.testing.assert_allclose(residuals, misfit, atol=bound * (abs(b * 1.0) ** 2).sum())
+
+
+@settings(max_examples=80)
+@given(shapes, st.sampled_from([(), (1,), (2,), (30,)]), st.sampled_from(DTYPES), st.data())
+def test_any_shape_dtype_and_chunking(device, shape, tail, dtype, data):
+    a = random_data(shape, dtype, data.draw(seeds))
+    b = random_data((shape[0], *tail), data.draw(st.sampled_from([dtype, "complex64"])), 1)
+    x, y = (device.array(z, data.draw(chunkings(z.shape))) for z in (a, b))
+    with chunk_size(data.draw(budgets)), no_compute():
+        lazy = dh.linalg.lstsq(x, y)
+    assert_like_numpy(a, b, device.compute_all(*lazy))
+
+
+@pytest.mark.parametrize("shape", [(400, 8), (12, 9), (9, 30)])
+@pytest.mark.parametrize(
+    ("values", "rcond"), [([3, 2, 1], None), ([1, 0.1, 1e-5, 1e-6], 1e-3), ([0], None)]
+)
+def test_minimum_norm_answer(device, shape, values, rcond):
+    a = with_singular_values(shape, np.array(values), "complex128")
+    b = random_data((shape[0], 2), seed=5)
+    lazy = dh.linalg.lstsq(device.array(a, 5), device.array(b, 7), rcond)
+    assert_like_numpy(a, b, device.compute_all(*lazy), rcond)
+
+
+@pytest.mark.parametrize("copies", [1, 20])
+@pytest.mark.parametrize("chunks", [1, (5, 3), -1])
+def test_longley_to_nine_digits(device, copies, chunks):
+    data = longley.load()
+    a = np.tile(np.column_stack([np.ones(16), data.exog]), (copies, 1))
+    b = np.tile(data.endog, copies)
+    x = dh.linalg.lstsq(device.array(a, chunks), device.array(b, 6))[0]
+    np.testing.assert_allclose(device.compute(x), LONGLEY, rtol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [20, 200])
+def test_reads_each_chunk_once_and_keeps_nan_to_its_column(rows):
+    a, b, reads = random_data((rows, 4)), random_data((rows, 2), seed=1), []
+    b[3, 0] = np.nan
+    lazy = da.from_array(a, (9, 2)).map_blocks(lambda c: reads.append(1) or c, meta=a[:0, :0])
+    x, residuals, _, _ = dask.compute(*dh.linalg.lstsq(lazy, b))
+    assert len(reads) == lazy.npartitions
+    assert np.isnan([*x[:, 0], residuals[0]]).all()
+    np.testing.assert_allclose(x[:, 1], np.linalg.lstsq(a, b[:, 1])[0])
+
+
+def test_bad_arguments():
+    with pytest.raises(np.linalg.LinAlgError, match="5 rows"):
+        dh.linalg.lstsq(np.ones((5, 2)), np.ones(4))
+    with pytest.raises(TypeError, match="rcond"):
+        dh.linalg.lstsq(np.ones((5, 2)), np.ones(5), "small")
+    with pytest.raises(np.linalg.LinAlgError, match="NaN"):
+        dh.linalg.lstsq(np.full((5, 2), np.nan), np.ones(5))[0].compute()

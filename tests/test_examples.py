@@ -11,7 +11,9 @@ image = pytest.importorskip("matplotlib.image")
 
 EXAMPLES = [
     "diffusion",
+    "pca",
     "spectrogram",
+    "sunspots",
 ]
 
 

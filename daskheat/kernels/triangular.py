@@ -7,6 +7,17 @@ from daskheat.kernels.matrices import adjoint, column_major_copy
 from daskheat.kernels.namespace import Chunk, namespace, on_host
 
 
+def substitute_rows(a: Chunk, x: Chunk, *, lower: bool, unit: bool) -> Chunk:
+    """Overwrite the stack ``x`` with ``a⁻¹ x``, one row of every matrix at a time."""
+    n = a.shape[-1]
+    for i in range(n) if lower else reversed(range(n)):
+        row, known = slice(i, i + 1), slice(0, i) if lower else slice(i + 1, n)
+        x[..., row, :] -= a[..., row, known] @ x[..., known, :]
+        if not unit:
+            x[..., row, :] /= a[..., row, row]
+    return x
+
+
 def solve_left(
     triangle: Chunk, tile: Chunk, *, lower: bool, trans: str = "N", unit: bool = False
 ) -> Chunk:
@@ -28,24 +39,30 @@ def solve_left(
         matrix, lower = adjoint(matrix) if trans == "C" else matrix.T, not lower
     # LU never pivots an upper triangle, so this is plain substitution.
     if lower:
-        return xp.linalg.solve(matrix[::-1, ::-1], tile[::-1])[::-1].copy(order="F")
-    return xp.linalg.solve(matrix, tile)
+        solved = xp.linalg.solve(matrix[::-1, ::-1], tile[::-1])[::-1].copy(order="F")
+    else:
+        solved = xp.linalg.solve(matrix, tile)
+    if bool(xp.isfinite(solved).all()):
+        return solved
+    # LU multiplies by the zeros too, and so carries a NaN into rows that do not depend on it.
+    return substitute_rows(matrix, tile.copy(order="F"), lower=lower, unit=unit)
 
 
 def cholesky_factor(tile: Chunk) -> Chunk | None:
-    """Return L from the lower triangle of ``tile``; ``None`` if it is not positive definite."""
-    xp, n = namespace(tile), tile.shape[0]
+    """Return L from the lower triangle of ``tile``; ``None`` if it is not positive definite.
+
+    On a device ``tile`` may be a stack, and a NaN or an infinity gives ``None`` too.
+    """
+    xp, n = namespace(tile), tile.shape[-1]
     if on_host(tile):
         factor = column_major_copy(tile)
         failed = lapack("potrf", tile.dtype, "L", n, factor)
         return None if failed else np.triu(factor.T).T
+    below, squares = xp.tril(tile, -1), tile.diagonal(0, -2, -1).real
+    hermitian = below + adjoint(below) + squares[..., None] * xp.eye(n, dtype=tile.dtype)
     # CuPy reports no failure unless told to by a global setting, so check what it returns.
-    factor = xp.linalg.cholesky(xp.tril(tile) + adjoint(xp.tril(tile, -1)))
-    roots = factor.diagonal().real
-    error = xp.abs(xp.tril(factor @ adjoint(factor) - tile, -1))
-    scale = xp.sqrt(xp.abs(tile.diagonal()))
-    bound = 8 * n * float(np.finfo(tile.dtype).eps) * scale[:, None] * scale
-    sound = (roots > 0).all() & (error <= bound).all()
-    lengths = (xp.abs(factor) ** 2).sum(axis=1)
-    sound &= (xp.abs(lengths - tile.diagonal().real) <= bound.diagonal()).all()
-    return factor if bool(sound) else None
+    factor = xp.linalg.cholesky(hermitian)
+    scale = xp.sqrt(xp.abs(squares))
+    bound = 8 * n * float(np.finfo(tile.dtype).eps) * scale[..., None] * scale[..., None, :]
+    close = xp.abs(factor @ adjoint(factor) - hermitian) <= bound
+    return factor if bool(close.all() & (factor.diagonal(0, -2, -1).real > 0).all()) else None

@@ -5,7 +5,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from daskheat.arguments import as_dense
+from daskheat.arguments import as_dense, require_known_chunks
 from daskheat.graph import block_budget
 
 
@@ -16,6 +16,17 @@ def as_matrices(a: Any, name: str = "a", *, batch: bool = True) -> da.Array:
         raise np.linalg.LinAlgError(
             f"{name} must have {'at least' if batch else 'exactly'} two dimensions, "
             f"got shape {array.shape}"
+        )
+    return array
+
+
+def as_square(a: Any) -> da.Array:
+    """Return ``a`` as a square matrix, or a stack of them, with known chunk sizes."""
+    array = as_matrices(a)
+    require_known_chunks(array, "a")
+    if array.shape[-1] != array.shape[-2]:
+        raise np.linalg.LinAlgError(
+            f"a must be square in its last two axes, got shape {array.shape}"
         )
     return array
 

@@ -11,8 +11,9 @@ from dask.task_spec import TaskRef
 from daskheat.graph import Graph, Key
 from daskheat.kernels.matrices import TileSpec, build_tile, zeros
 from daskheat.kernels.namespace import Chunk
-from daskheat.layouts.cuts import Sizes, edges, spans, subdivide
+from daskheat.layouts.cuts import Chunks, Sizes, edges, spans, subdivide
 from daskheat.layouts.pieces import Index, cover
+from daskheat.rechunking import rechunk_exactly
 
 
 class _Source(NamedTuple):
@@ -163,3 +164,25 @@ def emit_matrix(
         for j, (strip, part) in enumerate(parts):
             strip.emit(label, (i, j), run, part, meta)
     return rows, tuple(len(part) for _, part in parts)
+
+
+def emit_in_chunks(
+    graph: Graph, label: str, strips: Sequence[Strip], chunks: Chunks, meta: Chunk, budget: int
+) -> da.Array:
+    """Return the matrix that ``strips`` now hold, in ``chunks``.
+
+    Columns are cut further where a block would pass four times ``budget`` elements.
+    """
+    rows = chunks[0]
+    columns = subdivide(chunks[1], max(1, 4 * budget // max(1, *rows)))
+    bounds = edges(len(strip.columns) for strip in strips)
+    parts = [
+        (strips[j], range(inside.start, inside.stop))
+        for span in spans(columns)
+        for j, inside, _ in cover(bounds, span.start, span.stop)
+    ]
+    for i, run in enumerate(spans(rows)):
+        for j, (strip, part) in enumerate(parts):
+            strip.emit(label, (i, j), run, part, meta)
+    pieces = graph.array(label, (rows, [len(part) for _, part in parts]), meta)
+    return rechunk_exactly(pieces, (rows, columns), "tasks")

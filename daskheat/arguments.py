@@ -14,6 +14,9 @@ from daskheat.kernels.namespace import require_dense_chunk
 
 def as_array(x: Any) -> da.Array:
     """Return ``x`` as a Dask array, keeping its chunk type."""
+    if isinstance(x, np.matrix):
+        # It holds nothing that a plain array lacks, and rechunk would not keep its type.
+        x = np.asarray(x)
     # da.asarray would turn a masked array into a plain one.
     array: da.Array = da.asanyarray(x) if np.ma.isMaskedArray(x) else da.asarray(x)
     return array

@@ -40,7 +40,8 @@ def rechunk_exactly(x: da.Array, chunks: Chunks, method: str | None = None) -> d
 
 def empty_array(like: da.Array, chunks: Chunks) -> da.Array:
     """Return an array without elements that has the chunk type and dtype of ``like``."""
-    graph = Graph([like], chunks)
+    # No task reads like, so it is not an input; its name stands for its chunk type.
+    graph = Graph([], like.name, like.dtype, chunks)
     meta = meta_like(like)
     for index, shape in zip(np.ndindex(*map(len, chunks)), product(*chunks), strict=True):
         graph.add("empty-chunk", index, empty_tile, meta, shape)

@@ -150,3 +150,15 @@ def test_a_client_gets_p2p_for_many_numpy_pieces(client):
         assert not uses_p2p(dh.resplit(x, 1))
     masked = dh.resplit(da.ma.masked_less(x, 0), 1)
     np.testing.assert_array_equal(masked.compute().mask, values < 0)
+
+
+def test_an_array_without_elements_passes_dasks_own_checks():
+    x = dh.resplit(da.ones((9, 0), chunks=4), 0, 2)
+    da.utils.assert_eq(x, np.ones((9, 0)))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_numpy_matrix_is_taken_as_a_plain_array():
+    values = random_data((4, 6))
+    da.utils.assert_eq(dh.resplit(np.asmatrix(values), 1, 2), values)
+    da.utils.assert_eq(dh.unfold(np.asmatrix(values), 1, 6), values[:, None])

@@ -14,6 +14,8 @@ from daskheat.layouts.windows import Windows
 
 # Windows are read in many strided passes, which are quick only from a CPU's cache.
 _SLAB_BYTES = 2**20
+# From this width on, a window is long enough to be NumPy's inner loop.
+_WIDE_WINDOW = 32
 
 
 def fold_part(
@@ -39,13 +41,31 @@ def fold_part(
 
 
 def _overlap_add(cells: Chunk, windows: Chunk, step: int) -> None:
-    """Add ``windows[i]`` to ``cells[i * step:]``, looping over windows or passes, the fewer."""
+    """Add ``windows[i]`` to ``cells[i * step:]``."""
     count, width = windows.shape[:2]
     passes = ceil_div(width, step)
-    if count <= passes:
-        for number in range(count):
-            cells[number * step : number * step + width] += windows[number]
-        return
+    if count <= passes or width >= _WIDE_WINDOW:
+        _add_whole_windows(cells, windows, step, passes)
+    else:
+        _add_strips(cells, windows, step, passes)
+
+
+def _add_whole_windows(cells: Chunk, windows: Chunk, step: int, passes: int) -> None:
+    """Add windows that are ``passes`` apart all at once, since those do not meet."""
+    count, width = windows.shape[:2]
+    pitch = passes * step
+    for number in range(min(count, passes)):
+        apart = windows[number::passes]
+        if len(apart) == 1:
+            cells[number * step : number * step + width] += apart[0]
+        else:
+            rows = cells[number * step : number * step + len(apart) * pitch]
+            rows.reshape(len(apart), pitch, *cells.shape[1:])[:, :width] += apart
+
+
+def _add_strips(cells: Chunk, windows: Chunk, step: int, passes: int) -> None:
+    """Add the same ``step`` offsets of many windows at once."""
+    count, width = windows.shape[:2]
     slab_size = count
     if on_host(windows):
         slab_size = max(passes, _SLAB_BYTES // max(1, windows[0].nbytes))

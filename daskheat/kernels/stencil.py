@@ -124,10 +124,13 @@ def _checked(result: Any, scheme: Scheme, shape: tuple[int, ...]) -> Sequence[Ch
                 f"func returned shape {block.shape} for a block of shape {shape}; "
                 "return the whole padded block, whose outer cells are then discarded"
             )
-        if block.dtype != meta.dtype:
+        if block.dtype not in (meta.dtype, meta.dtype.newbyteorder()):
             raise ValueError(
                 f"func returned dtype {block.dtype} for a block of dtype {meta.dtype}; "
                 "cast the result, or x beforehand, with astype"
             )
-    blocks: Sequence[Chunk] = result
-    return blocks
+    # Arithmetic on a byte-swapped block gives the machine's own byte order.
+    return [
+        block.astype(meta.dtype, copy=False)
+        for block, meta in zip(result, scheme.metas, strict=False)
+    ]

@@ -147,3 +147,15 @@ def test_keys():
 def test_bad_arguments(options, error, message):
     with no_compute(), pytest.raises(error, match=message):
         dh.fold(**{"w": W, "axis": 0, "step": 2} | options)
+
+
+@pytest.mark.parametrize("step", [1, 5, 33, 40])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_wide_windows_beside_another_axis(device, axis, step):
+    starts = sorted({*range(0, 168, step), 167})
+    shape, counts = [3, 3], [3, 3]
+    shape[axis], counts[axis] = 200, len(starts)
+    values = random_data((*counts, 33), "uint8")
+    x = dh.fold(device.array(values, 100), axis, step, length=200, cover=True)
+    expected = by_loop(values, shape, {axis: starts}, "sum", 0)
+    np.testing.assert_array_equal(device.compute(x), expected)

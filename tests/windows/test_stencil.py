@@ -193,3 +193,11 @@ def test_memory_does_not_grow_with_the_steps():
 def test_bad_arguments_and_results(func, x, options, error, words):
     with pytest.raises(error, match=words):
         dask.compute(dh.stencil(func, x, 1, **{"boundary": 0, **options}))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
+def test_arithmetic_on_byte_swapped_chunks(dtype):
+    values = np.arange(12).astype(np.dtype(dtype).newbyteorder())
+    x = dh.stencil(lambda u: 2 * np.roll(u, 1), da.from_array(values, 5), 1, "periodic", steps=3)
+    assert x.blocks[0].compute().dtype == x.dtype == values.dtype
+    np.testing.assert_array_equal(x.compute(), 8 * np.roll(values, 3))

@@ -7,7 +7,18 @@ from typing import Any, TypeVar
 
 import dask.array as da
 
-from daskheat.linalg import lstsq, qr, qr_factor, svd
+from daskheat.linalg import (
+    cholesky,
+    det,
+    inv,
+    lstsq,
+    qr,
+    qr_factor,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+)
 from daskheat.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.windows.fold import fold
 from daskheat.windows.halo import halo, trim
@@ -55,8 +66,11 @@ class HeatAccessor:
 
     # One line a function. Give the position of the array where it does not come first.
     balance = _method(balance)
+    cholesky = _method(cholesky)
+    det = _method(det)
     halo = _method(halo)
     fold = _method(fold)
+    inv = _method(inv)
     lshape_map = _method(lshape_map)
     lstsq = _method(lstsq)
     map_windows = _method(map_windows, position=1)
@@ -65,6 +79,9 @@ class HeatAccessor:
     redistribute = _method(redistribute)
     reduce_windows = _method(reduce_windows)
     resplit = _method(resplit)
+    solve_triangular = _method(solve_triangular)
+    slogdet = _method(slogdet)
+    solve = _method(solve)
     split_axis = _method(split_axis)
     stencil = _method(stencil, position=1)
     svd = _method(svd)

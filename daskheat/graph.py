@@ -7,15 +7,14 @@ from typing import Any
 import dask
 import dask.array as da
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.utils import parse_bytes
 
+from daskheat.graph_layers import Key as Key
+from daskheat.graph_layers import Layers
 from daskheat.kernels.assemble import take
 from daskheat.kernels.namespace import Chunk
 from daskheat.layouts.pieces import Index
-
-Key = tuple[Any, ...]
 
 # Below this size a chunk travels faster than one more task is scheduled.
 _SMALL_CHUNK_BYTES = 2**20
@@ -58,6 +57,7 @@ class Graph:
         self._inputs = list(inputs)
         self._token = tokenize([(x.name, x.chunks, x.dtype) for x in self._inputs], *parameters)
         self._names: dict[str, str] = {}
+        self._layers: Layers | None = None
         self.tasks: dict[Key, Any] = {}
 
     def name(self, label: str) -> str:
@@ -104,10 +104,14 @@ class Graph:
     def array(self, label: str, chunks: Sequence[Sequence[float]], meta: Chunk) -> da.Array:
         """Return the array whose blocks are the tasks called ``label``.
 
-        It holds the tasks added so far, so add them all before asking for any array.
+        Add all tasks before asking for any array, and ask first for one that other tasks read.
+        Other graphs may read only the arrays' blocks.
         """
         name = self.name(label)
-        graph = HighLevelGraph.from_collections(name, dict(self.tasks), self._inputs)  # type: ignore[arg-type]
+        if self._layers is None:
+            self._layers = Layers(self.tasks, name)
+        name = self._layers.own_layer(name)
+        graph = self._layers.high_level_graph(name, self._inputs)
         return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
 
 

@@ -48,7 +48,8 @@ def _project(r: da.Array) -> dict[str, float]:
     finish: dict[Any, float] = {}
     total = 0.0
     # A task is added after those that it reads, so one pass finds the longest path.
-    for key, task in r.dask.layers[r.name].items():
+    (work,) = r.dask.dependencies[r.name]
+    for key, task in r.dask.layers[work].items():
         func, flops = getattr(task, "func", None), 0.0
         if func is householder.factor:
             rows, columns = shapes[key] = task.args[0].shape

@@ -18,6 +18,9 @@ from daskheat.kernels.matrices import (
 from daskheat.kernels.namespace import Chunk, namespace, on_host
 from daskheat.kernels.threads import one_blas_thread
 
+# A column's norm may be finite while a reflection's terms, a few times larger, are not.
+_HEADROOM = 1024.0
+
 
 class Reflector(NamedTuple):
     """An m by n tile as ``Q @ [r; 0]``, with ``Q = (I - v t vᴴ) diag(signs, 1, ...)``.
@@ -77,24 +80,26 @@ def _factor(tile: Chunk) -> Reflector:
 
 
 @one_blas_thread()
-@np.errstate(invalid="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def factor(spec: TileSpec, is_root: bool, *chunks: Chunk) -> Reflector:
     """Factor the tile that ``spec`` builds. About 3mn² flops, T included.
 
     Blocked products would carry NaN, through 0 · NaN, into earlier columns, which NumPy
     leaves clean. So such columns are factored as zeros and marked in ``r``. The root of a
-    panel's tree then spoils all that the column-by-column algorithm would.
+    panel's tree then spoils all that the column-by-column algorithm would. The same
+    second try, scaled down, mends an overflow.
     """
     reflector = _factor(build_tile(spec, *chunks))
     xp = namespace(reflector.r)
-    if bool(xp.isfinite(reflector.r).all()):
+    if bool(xp.isfinite(reflector.r).all() & xp.isfinite(reflector.t).all()):
         return reflector
     tile = build_tile(spec, *chunks)
     bad = ~xp.isfinite(tile).all(axis=0)
+    reflector = _factor(xp.asfortranarray(xp.where(bad, xp.zeros_like(tile), tile / _HEADROOM)))
+    r = reflector.r * _HEADROOM
     if not bool(bad.any()):
-        return reflector
-    reflector = _factor(xp.asfortranarray(xp.where(bad, xp.zeros_like(tile), tile)))
-    first, r = int(bad.argmax()), reflector.r
+        return reflector._replace(r=r)
+    first = int(bad.argmax())
     r = xp.where(bad, xp.full_like(r, np.nan), r)
     if is_root:
         r[first:] = np.nan
@@ -111,8 +116,25 @@ def _promoted(reflector: Reflector, dtype: np.dtype) -> tuple[Chunk, Chunk, Chun
     return v.astype(dtype, copy=False), t.astype(dtype, copy=False), signs, first_nan
 
 
+def _reflect(rows: Chunk, v: Chunk, t: Chunk, filled: int, adjoin: bool) -> None:
+    """Multiply ``rows``, zero from ``filled`` on, by ``I - v t vᴴ`` or its adjoint, in place."""
+
+    def weights() -> Chunk:
+        return triangular_product(
+            t, product(v[:filled], rows[:filled], adjoin_a=True), adjoin=adjoin
+        )
+
+    found = weights()
+    if float(abs(found).max()) < float(np.finfo(rows.dtype).max) / _HEADROOM:
+        subtract_product(rows, v, found)
+    else:
+        rows /= _HEADROOM
+        subtract_product(rows, v, weights())
+        rows *= _HEADROOM
+
+
 @one_blas_thread()
-@np.errstate(invalid="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def apply_qh(
     reflectors: Sequence[Reflector], is_root: bool, spec: TileSpec, *chunks: Chunk
 ) -> Chunk:
@@ -124,9 +146,7 @@ def apply_qh(
     for reflector in reflectors:
         v, t, signs, first_nan = _promoted(reflector, spec.dtype)
         rows = tile[-v.shape[0] :]
-        subtract_product(
-            rows, v, triangular_product(t, product(v, rows, adjoin_a=True), adjoin=True)
-        )
+        _reflect(rows, v, t, len(rows), adjoin=True)
         rows[: signs.shape[0]] *= signs[:, None]
         if is_root and first_nan is not None:
             rows[first_nan:] = np.nan
@@ -134,21 +154,19 @@ def apply_qh(
 
 
 @one_blas_thread()
-@np.errstate(invalid="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> Chunk:
     """Undo `apply_qh`. The first product takes half the flops if most rows are zero."""
     tile, zero_rows = build_tile(spec, *chunks), spec.shape[0] - spec.filled_rows
     for reflector in reversed(reflectors):
         v, t, signs, first_nan = _promoted(reflector, spec.dtype)
-        rows, used = tile[-v.shape[0] :], slice(max(1, v.shape[0] - zero_rows))
+        rows = tile[-v.shape[0] :]
         rows[: signs.shape[0]] *= signs[:, None]
         if first_nan is not None:
             xp = namespace(rows)
             rows[...] = xp.where(
                 (rows[first_nan:] != 0).any(axis=0), xp.full_like(rows, np.nan), rows
             )
-        subtract_product(
-            rows, v, triangular_product(t, product(v[used], rows[used], adjoin_a=True))
-        )
+        _reflect(rows, v, t, max(1, len(rows) - zero_rows), adjoin=False)
         zero_rows = 0
     return tile

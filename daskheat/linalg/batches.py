@@ -57,7 +57,7 @@ def map_stacks(
         room //= max(1, *batch[0])
     stacks = [_in_stacks(x, batch) for x in operands]
     graph = Graph(stacks, label, kernel.__name__, options)
-    parts = [f"{label}-{word}" for word in ("first", "second", "third")]
+    parts = [f"{label}-{i}" for i in range(len(results))]
     for index in np.ndindex(*map(len, batch)):
         chunks = (TaskRef(_stack_key(x, index)) for x in stacks)
         key = graph.add(f"{label}-stack", index, kernel, *options, *chunks)
@@ -65,7 +65,7 @@ def map_stacks(
             graph.add(parts[i], (*index, *(0,) * len(shape)), getitem, TaskRef(key), i)
     return [
         graph.array(part, (*batch, *((n,) for n in shape)), meta_like(operands[0], dtype))
-        for part, (shape, dtype) in zip(parts, results, strict=False)
+        for part, (shape, dtype) in zip(parts, results, strict=True)
     ]
 
 

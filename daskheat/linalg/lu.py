@@ -129,13 +129,15 @@ class Elimination:
         retry = self._add("det-growth", (0,), systems.retry_maxima, first, self._row_maxima)
         second = self._factor("det-retry", retry, shuffle=True).summary
         task = systems.determinant, logarithm, self._row_maxima, first, second
-        parts = self._add("det-product", (int(logarithm),), *task)
+        graph = Graph([self._a], "det", self._graph.name("lu"), logarithm)
+        graph.tasks.update(self._graph.tasks)
+        parts = TaskRef(graph.add("det-product", (0,), *task))
         dtypes = {"det": self._dtype}
         if logarithm:
             dtypes = {"slogdet-sign": self._dtype, "slogdet-log": np.finfo(self._dtype).dtype}
         for i, label in enumerate(dtypes):
-            self._add(label, (), getitem, parts, i)
-        return [self._graph.array(x, (), meta_like(self._a, dtype)) for x, dtype in dtypes.items()]
+            graph.add(label, (), getitem, parts, i)
+        return [graph.array(x, (), meta_like(self._a, dtype)) for x, dtype in dtypes.items()]
 
 
 def _in_groups(panels: list[TaskRef]) -> list[list[TaskRef]]:

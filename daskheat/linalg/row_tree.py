@@ -1,6 +1,7 @@
 """QR of a tall matrix whose row chunks have unknown sizes: one panel, a leaf for each chunk."""
 
 import dask.array as da
+import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from daskheat.graph import Graph, meta_like
@@ -21,32 +22,36 @@ class RowTree:
         groups: list[list[Task | TaskRef]] = [[rows] for rows in whole_rows([a], dtype)]
         #: For each level above the leaves, the children of each of its nodes.
         self._levels: list[list[range]] = []
+        #: For each level, the number of its first node.
+        self._firsts = [0]
         while True:
-            triangles, depth = [], len(self._levels)
-            for i, blocks in enumerate(groups):
-                node = graph.add("qr-panel", (depth, i), factor_blocks, len(groups) == 1, *blocks)
-                triangles.append(graph.add("qr-triangle", (depth, i), r_of, TaskRef(node)))
+            triangles = []
+            for i, blocks in enumerate(groups, start=self._firsts[-1]):
+                node = graph.add("qr-panel", (i,), factor_blocks, len(groups) == 1, *blocks)
+                triangles.append(graph.add("qr-triangle", (i,), r_of, TaskRef(node)))
             if len(groups) == 1:
                 break
+            self._firsts.append(self._firsts[-1] + len(groups))
             self._levels.append(spans(cut_evenly(len(groups), arity)))
             groups = [[TaskRef(triangles[i]) for i in group] for group in self._levels[-1]]
         graph.alias("qr-r", (0, 0), triangles[0])
+        self._nodes = graph.array("qr-panel", [(1,) * (self._firsts[-1] + 1)], np.empty(0, object))
         self.R = graph.array("qr-r", [(n,), (n,)], meta_like(a, dtype))
-        self._nodes, self._row_chunks = graph.name("qr-panel"), a.chunks[0]
+        self._row_chunks = a.chunks[0]
 
     def multiply(self, top: da.Array | None = None) -> da.Array:
         """Return the reduced Q, or Q times the one chunk of ``top``, in the matrix's row chunks."""
-        graph = Graph([self.R] if top is None else [self.R, top], "qr-q")
+        graph = Graph([self._nodes] if top is None else [self._nodes, top], "qr-q")
         tops = [None if top is None else TaskRef((top.name, 0, 0))]
         for depth, level in reversed(list(enumerate(self._levels, start=1))):
             shares = []
             for i, (children, given) in enumerate(zip(level, tops, strict=True)):
-                node = TaskRef((self._nodes, depth, i))
+                node = TaskRef((self._nodes.name, self._firsts[depth] + i))
                 rows = TaskRef(graph.add("qr-form-q", (depth, i), expand, node, given))
                 for place, child in enumerate(children):
                     shares.append(graph.add("qr-cut", (depth, child), share_of, node, rows, place))
             tops = list(map(TaskRef, shares))
         for i, given in enumerate(tops):
-            graph.add("qr-q", (i, 0), expand, TaskRef((self._nodes, 0, i)), given)
+            graph.add("qr-q", (i, 0), expand, TaskRef((self._nodes.name, i)), given)
         width = (self.R if top is None else top).shape[1]
         return graph.array("qr-q", [self._row_chunks, (width,)], meta_like(self.R))

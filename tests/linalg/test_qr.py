@@ -57,6 +57,7 @@ def hard_matrices(shape, dtype):
     yield np.eye(*shape, dtype=dtype)[::-1]
     yield plain * (np.arange(shape[1]) % 2).astype(dtype)
     yield plain * (info.max / 256)
+    yield plain / np.linalg.norm(plain, axis=0).max() * (info.max * 0.9)
     yield plain * (info.tiny * 16)
     yield plain * np.geomspace(info.tiny**0.9, info.max**0.9, shape[1]).astype(dtype)
 

@@ -35,6 +35,8 @@ class Device:
 
     def compute_all(self, *arrays, **options):
         """Like `compute`, for several arrays in one pass over their graph."""
+        for x in arrays:
+            x.dask.validate()
         computed = dask.compute(*map(_blocks, arrays), **options)
         return tuple(map(self._join, arrays, computed))
 

@@ -59,7 +59,9 @@ def assert_is_qr(a, q, r):
         np.testing.assert_array_equal(q, np.eye(*q.shape))
         return
     a, u = a.astype(q.dtype), roundoff(q.dtype)
-    theirs = scipy.linalg.qr(a, mode="full" if q.shape[1] == len(a) else "economic")
-    for error, reference in zip(qr_errors(a, q, r), qr_errors(a, *theirs), strict=True):
+    # Exact scaling keeps SciPy from overflowing, and leaves its errors as they are.
+    safe = a / 8 if np.abs(a).max() > 1 else a
+    theirs = scipy.linalg.qr(safe, mode="full" if q.shape[1] == len(a) else "economic")
+    for error, reference in zip(qr_errors(a, q, r), qr_errors(safe, *theirs), strict=True):
         assert error / (len(a) * u) < 30
         assert error <= 10 * max(min(a.shape) * u, reference)

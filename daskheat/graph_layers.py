@@ -1,0 +1,62 @@
+"""Grouping one operation's tasks into the layers of a high-level graph. Internal."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
+
+Key = tuple[Any, ...]
+
+
+class Layers:
+    """Tasks grouped as Dask wants: no cycles, and each array's blocks in a layer of its name.
+
+    A label that no other reads is a layer. The rest may read each other, so they share one,
+    which takes the name of the ``first`` array asked for if that is among them.
+    """
+
+    def __init__(self, tasks: dict[Key, Any], first: str) -> None:
+        self._tasks: dict[str, dict[Key, Any]] = defaultdict(dict)
+        self._reads: dict[str, set[str]] = defaultdict(set)
+        for key, task in tasks.items():
+            self._tasks[key[0]][key] = task
+            self._reads[key[0]].update(other[0] for other in task.dependencies)
+        read = {other for name, others in self._reads.items() for other in others - {name}}
+        self._inner = read & self._tasks.keys()
+        self._shared = first if first in self._inner else min(self._inner, default="")
+        reads = set().union(*(self._reads.pop(name) for name in self._inner))
+        for name in self._inner:
+            del self._tasks[name]
+        self._tasks[self._shared] = {k: task for k, task in tasks.items() if k[0] in self._inner}
+        self._reads[self._shared] = reads
+
+    def own_layer(self, name: str) -> str:
+        """Return a layer that holds the blocks called ``name``, adding aliases if it must."""
+        if name not in self._inner or name == self._shared:
+            return name
+        label, _, token = name.rpartition("-")
+        twin = f"{label}-{tokenize(token)}"
+        keys = [key for key in self._tasks[self._shared] if key[0] == name]
+        self._tasks[twin] = {(twin, *key[1:]): Alias((twin, *key[1:]), key) for key in keys}
+        self._reads[twin] = {name}
+        return twin
+
+    def high_level_graph(self, name: str, inputs: Sequence[da.Array]) -> HighLevelGraph:
+        """Return the layer ``name`` and all that it needs."""
+        layers: dict[str, Any] = {}
+        dependencies: dict[str, set[str]] = {}
+        waiting, sources = [name], {x.name: x.dask for x in inputs}
+        while waiting:
+            layer = waiting.pop()
+            if layer in sources:
+                layers.update(sources[layer].layers)
+                dependencies.update(sources[layer].dependencies)
+            elif layer not in layers:
+                reads = {self._shared if n in self._inner else n for n in self._reads[layer]}
+                layers[layer], dependencies[layer] = self._tasks[layer], reads - {layer}
+                waiting += dependencies[layer]
+        return HighLevelGraph(layers, dependencies)

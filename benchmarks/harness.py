@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.memory import peak_growth
 
-_COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
+_COMPARISONS = {">": operator.gt, ">=": operator.ge, "<=": operator.le, "<": operator.lt}
 _SMALL_DIVISOR = 16
 # BLAS and OpenMP threads spin for a moment after a call, and would slow the next contender.
 _SETTLE_SECONDS = 0.2
@@ -23,6 +23,7 @@ class Options:
     repeat: int = 3
     small: bool = False
     skip_slow: bool = False
+    device: str = "cpu"
 
     def scaled(self, *extents: int) -> tuple[int, ...]:
         """Return full-size ``extents`` at the chosen scale."""

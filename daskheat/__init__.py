@@ -4,7 +4,13 @@ Importing the package adds the property ``heat`` to Dask arrays: ``x.heat.respli
 """
 
 from daskheat import linalg
+from daskheat.cluster.collectives import all_gather, all_reduce, reduce_scatter
+from daskheat.cluster.placement import place
+from daskheat.cluster.shapes import CollectiveShape
 from daskheat.interop.accessor import register as _register_accessor
+from daskheat.interop.devices import to_cpu, to_gpu
+from daskheat.interop.torch_arrays import from_torch, to_torch
+from daskheat.interop.torch_kernels import torch_kernel
 from daskheat.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.tiles.block_grid import BlockGrid
 from daskheat.tiles.split import SplitTiles
@@ -20,19 +26,29 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BlockGrid",
+    "CollectiveShape",
     "SplitTiles",
     "SquareDiagTiles",
+    "all_gather",
+    "all_reduce",
     "balance",
     "fold",
+    "from_torch",
     "halo",
     "linalg",
     "lshape_map",
     "map_windows",
+    "place",
     "redistribute",
+    "reduce_scatter",
     "reduce_windows",
     "resplit",
     "split_axis",
     "stencil",
+    "to_cpu",
+    "to_gpu",
+    "to_torch",
+    "torch_kernel",
     "trim",
     "unfold",
 ]

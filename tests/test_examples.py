@@ -14,6 +14,7 @@ EXAMPLES = [
     "pca",
     "spectrogram",
     "sunspots",
+    "torch_patches",
 ]
 
 

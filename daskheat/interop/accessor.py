@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 import dask.array as da
 
+from daskheat.cluster.placement import place
+from daskheat.interop.devices import to_cpu, to_gpu
+from daskheat.interop.torch_arrays import to_torch
 from daskheat.linalg import (
     cholesky,
     det,
@@ -74,6 +77,7 @@ class HeatAccessor:
     lshape_map = _method(lshape_map)
     lstsq = _method(lstsq)
     map_windows = _method(map_windows, position=1)
+    place = _method(place)
     qr = _method(qr)
     qr_factor = _method(qr_factor)
     redistribute = _method(redistribute)
@@ -85,6 +89,9 @@ class HeatAccessor:
     split_axis = _method(split_axis)
     stencil = _method(stencil, position=1)
     svd = _method(svd)
+    to_cpu = _method(to_cpu)
+    to_gpu = _method(to_gpu)
+    to_torch = _method(to_torch)
     trim = _method(trim)
     unfold = _method(unfold)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from daskheat.kernels.namespace import Chunk, namespace, on_host
 from daskheat.kernels.rolling_summaries import Spread, Statistic, Total
+from daskheat.kernels.windows import window_view
 from daskheat.layouts.cuts import ceil_div
 
 # Squares about an anchor can exceed those about the mean by the window's length, so longer
@@ -49,8 +50,7 @@ def slide(
             totals = _collapse(stat, rows, weight, raw)
             summary = _every_window(stat, totals, strides, weight * step, False)
         if rest:
-            view = namespace(values).lib.stride_tricks.sliding_window_view
-            rows = view(values[..., size - rest :], rest, -1)[..., ::step, :]
+            rows = window_view(values[..., size - rest :], [rest], [-1])[..., ::step, :]
             ends = _collapse(stat, rows, weight, raw)
             weights = weight * (size - rest), weight * rest
             summary = stat.merge(summary, ends, *weights) if strides else ends
@@ -187,7 +187,7 @@ def _by_anchored_scans(cells: Chunk, size: int, final: bool) -> Chunk:
         shared[..., 1:] = xp.cumsum(onward[..., :-1], axis=-1)
         shared[..., :-1] += xp.cumsum(backward[..., :0:-1], axis=-1)[..., ::-1]
     if size - 1 > run:
-        view = xp.lib.stride_tricks.sliding_window_view(padded[..., run:], size - 1 - run, -1)
+        view = window_view(padded[..., run:], [size - 1 - run], [-1])
         gaps = view[..., : runs * run : run, :] - anchors[..., ::groups, None]
         shared += xp.stack([_row_sums(gaps), _row_sums(gaps, gaps)])[..., None]
     total = sums[:, 1]

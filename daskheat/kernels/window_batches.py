@@ -9,7 +9,7 @@ import numpy as np
 
 from daskheat.kernels.assemble import Placements
 from daskheat.kernels.namespace import Chunk, is_dense, namespace
-from daskheat.kernels.windows import gather_extent
+from daskheat.kernels.windows import gather_extent, window_view
 from daskheat.layouts.window_batches import batches
 from daskheat.layouts.windows import Run
 
@@ -60,7 +60,7 @@ def map_block(
     extent = gather_extent(placements, chunks)
     xp = namespace(extent)
     outer = [axis for axis in range(extent.ndim) if axis not in plan.core]
-    every = xp.lib.stride_tricks.sliding_window_view(extent, plan.widths, plan.axes)
+    every = window_view(extent, plan.widths, plan.axes)
     every = every.transpose(*outer, *plan.core, *range(extent.ndim, every.ndim))
     window_shape = every.shape[len(outer) :]
 

@@ -4,8 +4,21 @@ from collections.abc import Sequence
 from itertools import product
 
 from daskheat.kernels.assemble import Placements, paste
-from daskheat.kernels.namespace import Chunk, namespace, require_dense_chunk
+from daskheat.kernels.namespace import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.layouts.windows import Run
+
+
+def window_view(chunk: Chunk, widths: Sequence[int], axes: Sequence[int]) -> Chunk:
+    """Return every window, **for reading only**, with the window axes last and in order."""
+    tricks = namespace(chunk).lib.stride_tricks
+    if on_host(chunk):
+        return tricks.sliding_window_view(chunk, tuple(widths), tuple(axes))
+    # CuPy's sliding_window_view sorts the axes but not the widths, and waits for the device.
+    counts = list(chunk.shape)
+    for axis, width in zip(axes, widths, strict=True):
+        counts[axis] -= width - 1
+    strides = (*chunk.strides, *(chunk.strides[axis] for axis in axes))
+    return tricks.as_strided(chunk, (*counts, *widths), strides)
 
 
 def gather_extent(placements: Placements, chunks: Sequence[Chunk]) -> Chunk:
@@ -34,7 +47,7 @@ def copy_windows(
     for axis, along in zip(axes, runs, strict=True):
         shape[axis] = along[-1].target.stop
     block = xp.empty((*shape, *widths), dtype=extent.dtype)
-    every = xp.lib.stride_tricks.sliding_window_view(extent, tuple(widths), tuple(axes))
+    every = window_view(extent, widths, axes)
     for combination in product(*runs):
         source, target = [slice(None)] * extent.ndim, [slice(None)] * extent.ndim
         for axis, run in zip(axes, combination, strict=True):

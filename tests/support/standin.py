@@ -155,6 +155,12 @@ class DeviceArray:
         indices = _unwrap(indices, allow_host=True)
         return _wrap(self._values.take(indices, axis, _unwrap(out)))
 
+    def __dlpack__(self, **options):
+        return self._values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._values.__dlpack_device__()
+
     def item(self):
         return self._values.item()
 
@@ -258,6 +264,39 @@ def _uploading(convert):
     return upload
 
 
+def _sliding_window_view(x, window_shape, axis):
+    """CuPy sorts the axes, and leaves the widths in their order."""
+    axes = sorted(np.lib.array_utils.normalize_axis_tuple(axis, x.ndim))
+    return _wrap(np.lib.stride_tricks.sliding_window_view(x._values, window_shape, axes))
+
+
+def _tighten(module):
+    """Refuse the operands that NumPy would convert or broadcast, and CuPy does not."""
+
+    def check(owner, name, accepts):
+        func = getattr(owner, name)
+
+        def checked(*args, **kwargs):
+            if not accepts(*args):
+                raise TypeError(f"CuPy's {name} does not take these operands")
+            result = func(*args, **kwargs)
+            return tuple(result) if isinstance(result, tuple) else result  # No named fields.
+
+        setattr(owner, name, checked)
+
+    def on_device(*arrays):
+        return all(isinstance(array, DeviceArray) for array in arrays)
+
+    for name in ("where", "clip", "moveaxis", "broadcast_to", "repeat", "cumsum", "copyto"):
+        check(module, name, lambda first, *_: on_device(first))
+    for name in ("stack", "concatenate"):
+        check(module, name, lambda arrays, *_: on_device(*arrays))
+    for name in ("qr", "svd", "cholesky"):
+        check(module.linalg, name, lambda a, *_: on_device(a))
+    check(module.linalg, "solve", lambda a, b: b.ndim == 1 or a.shape[:-1] == b.shape[:-1])
+    module.lib.stride_tricks.sliding_window_view = _sliding_window_view
+
+
 def _build_namespace():
     module = _module("standin", np, surface.FUNCTIONS, surface.CREATORS)
     vars(module).update({name: getattr(np, name) for name in surface.SHARED})
@@ -275,6 +314,8 @@ def _build_namespace():
     module.lib.stride_tricks = _module(
         "standin.lib.stride_tricks", np.lib.stride_tricks, surface.STRIDE_TRICKS
     )
+    module.from_dlpack = lambda tensor: DeviceArray(np.from_dlpack(tensor))
+    _tighten(module)
     return module
 
 

@@ -1,0 +1,123 @@
+"""Moving an array's chunks to GPUs and back."""
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from daskheat.arguments import as_array, as_dense
+from daskheat.graph import Graph
+from daskheat.kernels.namespace import Chunk, on_host, require_dense_chunk
+
+_CUPY_TYPE_CODES = "?bBhHiIlLqQefdFD"
+
+
+def to_gpu(x: Any) -> da.Array:
+    """Return ``x`` with CuPy chunks, each on the GPU of the worker that makes it.
+
+    Parameters
+    ----------
+    x : dask.array.Array or array_like
+        Dense booleans or numbers. An array that has CuPy chunks is returned as it is.
+
+    Returns
+    -------
+    dask.array.Array
+        Lazy, and chunked like ``x``.
+
+    Raises
+    ------
+    ImportError
+        If CuPy is not installed.
+    RuntimeError
+        If this process sees no GPU. CuPy needs one even for the empty arrays from which Dask
+        works out types. From a login node, build the graph inside a task.
+
+    See Also
+    --------
+    to_cpu : The way back.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import daskheat as dh
+    >>> x = dh.to_gpu(da.ones((6, 4), chunks=2))  # doctest: +SKIP
+    >>> dh.to_cpu(x.sum(axis=0)).compute()  # doctest: +SKIP
+    array([6., 6., 6., 6.])
+    """
+    array = as_dense(x, "x")
+    if not on_host(array._meta):
+        return array
+    if array.dtype.char not in _CUPY_TYPE_CODES:
+        raise TypeError(f"x has dtype {array.dtype}, which CuPy lacks; cast it first with astype")
+    meta = require_gpu().empty(0, array.dtype.newbyteorder("="))
+    return _moved("to-gpu", _upload, array, meta)
+
+
+def to_cpu(x: Any) -> da.Array:
+    """Return ``x`` with NumPy chunks.
+
+    Parameters
+    ----------
+    x : dask.array.Array or array_like
+        An array that has NumPy chunks is returned as it is, and needs no CuPy.
+
+    Returns
+    -------
+    dask.array.Array
+        Lazy, and chunked like ``x``.
+
+    See Also
+    --------
+    to_gpu : The way there.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import daskheat as dh
+    >>> dh.to_cpu(da.arange(4, chunks=2)).compute()
+    array([0, 1, 2, 3])
+    """
+    array = as_array(x)
+    if on_host(array._meta):
+        return array
+    return _moved("to-cpu", _download, as_dense(array, "x"), np.empty(0, array.dtype))
+
+
+def require_gpu() -> ModuleType:
+    """Return ``cupy``, or say what this process lacks."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise ImportError(
+            "GPU chunks need CuPy, which cannot be imported here; install daskheat[gpu-cuda12] "
+            "or daskheat[gpu-cuda13], to match the CUDA driver"
+        ) from error
+    if not cupy.cuda.is_available():
+        raise RuntimeError(
+            "CuPy finds no GPU in this process; check nvidia-smi and CUDA_VISIBLE_DEVICES. "
+            "CuPy needs one even to build a graph, so from a login node, build it in a function "
+            "passed to client.submit (see docs/gpu.md)"
+        )
+    return cupy
+
+
+def _moved(label: str, move: Callable[[Chunk], Chunk], x: da.Array, meta: Chunk) -> da.Array:
+    graph = Graph([x], label)
+    for index in np.ndindex(x.numblocks):
+        graph.add(label, index, move, TaskRef((x.name, *index)))
+    return graph.array(label, x.chunks, meta)
+
+
+def _upload(chunk: Chunk) -> Chunk:
+    # Dask's meta can hide a mask, which the upload would drop.
+    require_dense_chunk(chunk, "x")
+    return require_gpu().asarray(chunk, dtype=chunk.dtype.newbyteorder("="))
+
+
+def _download(chunk: Chunk) -> Chunk:
+    return chunk if on_host(chunk) else chunk.get()

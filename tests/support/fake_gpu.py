@@ -1,0 +1,38 @@
+"""The stand-in as the module ``cupy``, with the download that it otherwise refuses."""
+
+import sys
+from contextlib import contextmanager
+from types import ModuleType, SimpleNamespace
+
+import pytest
+
+from tests.support import standin
+
+_patches = pytest.MonkeyPatch()
+
+
+def _plug_in():
+    cupy = ModuleType("cupy")
+    vars(cupy).update({k: v for k, v in vars(standin.xp).items() if not k.startswith("_")})
+    runtime = SimpleNamespace(deviceSynchronize=lambda: None)
+    cupy.cuda = SimpleNamespace(is_available=lambda: True, runtime=runtime)
+    _patches.setitem(sys.modules, "cupy", cupy)
+    _patches.setattr(standin.DeviceArray, "get", standin.to_host)
+
+
+def _unplug():
+    _patches.undo()
+
+
+@contextmanager
+def fake_gpu(client=None):
+    """Yield the module, which the workers of ``client`` have too."""
+    _plug_in()
+    try:
+        if client:
+            client.run(_plug_in)
+        yield sys.modules["cupy"]
+    finally:
+        _unplug()
+        if client:
+            client.run(_unplug)

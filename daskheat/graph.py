@@ -6,6 +6,7 @@ from typing import Any
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.utils import parse_bytes
@@ -113,6 +114,10 @@ class Graph:
         name = self._layers.own_layer(name)
         graph = self._layers.high_level_graph(name, self._inputs)
         return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
+
+    def objects(self, label: str, count: int) -> da.Array:
+        """Return the results ``(0,)`` to ``(count - 1,)`` of any type, for other graphs to read."""
+        return self.array(label, [(1,) * count or (0,)], np.empty(0, object))
 
 
 def meta_like(x: da.Array, dtype: Any = None) -> Chunk:

@@ -27,7 +27,7 @@ class Layers:
             self._reads[key[0]].update(other[0] for other in task.dependencies)
         read = {other for name, others in self._reads.items() for other in others - {name}}
         self._inner = read & self._tasks.keys()
-        self._shared = first if first in self._inner else min(self._inner, default="")
+        self._shared = first if first in self._inner else f"tasks-of-{first}"
         reads = set().union(*(self._reads.pop(name) for name in self._inner))
         for name in self._inner:
             del self._tasks[name]

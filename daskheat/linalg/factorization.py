@@ -6,7 +6,6 @@ from typing import Any
 
 import dask
 import dask.array as da
-import numpy as np
 from dask.task_spec import List, TaskRef
 
 from daskheat.arguments import as_dense, require_known_chunks, require_same_device
@@ -154,7 +153,7 @@ def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactor
     meta = meta_like(a, dtype)
     chunks = emit_matrix(graph, "qr-r", strips, tuple(diagonal) or (0,), meta, 4 * budget)
     count = sum(len(panel.nodes) for panel in plan)
-    reflectors = graph.array("qr-panel", [(1,) * count or (0,)], np.empty(0, object))
+    reflectors = graph.objects("qr-panel", count)
     return QRFactorization(
         graph.array("qr-r", chunks, meta), (m, n), reflectors, plan, tiles, budget
     )

@@ -28,13 +28,14 @@ class Elimination:
     """The tasks that factor the square, non-empty matrix ``a``.
 
     Their keys do not depend on a right-hand side, so systems that are computed together
-    share one factorization.
+    share one factorization. ``purpose`` is ``"solve"`` or ``"determinant"``: the one method
+    that will be called.
     """
 
-    def __init__(self, a: da.Array, dtype: np.dtype, budget: int) -> None:
+    def __init__(self, a: da.Array, dtype: np.dtype, budget: int, purpose: str) -> None:
         self._a, self._dtype, self._budget, self._size = a, dtype, budget, a.shape[0]
         self._widths = strip_widths(self._size, self._size, budget)
-        self._graph = Graph([a], "lu", dtype, self._widths)
+        self._graph = Graph([a], "lu", purpose, dtype, self._widths)
         strips = Strip.of(self._graph, "lu", [a], self._widths, dtype)
         self._reads = [strip.read([range(self._size)]) for strip in strips]
         maxima = [
@@ -70,7 +71,7 @@ class Elimination:
         summary = add("summary", (0,), lu.merge_summaries, head, tuple(order), *rest)
         return _Factors(panels, tuple(order), summary)
 
-    def _check(self, factors: _Factors) -> TaskRef:
+    def _check(self, factors: _Factors) -> None:
         """Add Hager's estimate of the inverse's 1-norm, and the task that raises on it."""
         panels = list(enumerate(factors.panels))
         solve = [(lu.forward, panels), (lu.backward, panels[::-1])]
@@ -88,17 +89,19 @@ class Elimination:
                 for k, panel in ordered:
                     probes = self._add("lu-condition", (r, s, k), lu.sweep, probes, step, panel)
         checked = systems.checked_exponents, factors.summary, self._row_maxima, probes
-        return self._add("lu-check", (0,), *checked)
+        self._add("lu-check", (0,), *checked)
 
     def solve(self, b: da.Array | None) -> da.Array:
         """Return ``a⁻¹ b``, or ``a⁻¹``, in full-height strips."""
         # Columns in their natural order can double the entries at every step.
         factors = self._factor("lu", self._row_maxima, shuffle=True)
-        unknowns, maxima, size = self._check(factors), self._row_maxima, self._size
-        inputs, name = ([self._a], "inv") if b is None else ([self._a, b], "solve")
-        widths = strip_widths(size, inputs[-1].shape[1], self._budget)
-        graph = Graph(inputs, name, self._graph.name("lu"), widths)
-        graph.tasks.update(self._graph.tasks)
+        self._check(factors)
+        shared = [self._graph.objects("lu-panel", len(factors.panels))]
+        shared += [self._graph.objects(label, 1) for label in ("lu-check", "lu-row-scales")]
+        unknowns, maxima = (TaskRef((x.name, 0)) for x in shared[1:])
+        size, name = self._size, "inv" if b is None else "solve"
+        widths = strip_widths(size, size if b is None else b.shape[1], self._budget)
+        graph = Graph(shared if b is None else [*shared, b], name, widths)
         order = graph.constant(f"{name}-order", factors.order)
         strips = [] if b is None else Strip.of(graph, name, [b], widths, self._dtype)
         sweeps = [
@@ -127,11 +130,12 @@ class Elimination:
         # The natural order comes first, as it is exact on triangles of any condition.
         first = self._factor("det", self._row_maxima, shuffle=False).summary
         retry = self._add("det-growth", (0,), systems.retry_maxima, first, self._row_maxima)
-        second = self._factor("det-retry", retry, shuffle=True).summary
-        task = systems.determinant, logarithm, self._row_maxima, first, second
-        graph = Graph([self._a], "det", self._graph.name("lu"), logarithm)
-        graph.tasks.update(self._graph.tasks)
-        parts = TaskRef(graph.add("det-product", (0,), *task))
+        self._factor("det-retry", retry, shuffle=True)
+        labels = "lu-row-scales", "det-summary", "det-retry-summary"
+        shared = [self._graph.objects(label, 1) for label in labels]
+        graph = Graph(shared, "det", logarithm)
+        summaries = (TaskRef((x.name, 0)) for x in shared)
+        parts = TaskRef(graph.add("det-product", (0,), systems.determinant, logarithm, *summaries))
         dtypes = {"det": self._dtype}
         if logarithm:
             dtypes = {"slogdet-sign": self._dtype, "slogdet-log": np.finfo(self._dtype).dtype}

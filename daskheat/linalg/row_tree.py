@@ -1,7 +1,6 @@
 """QR of a tall matrix whose row chunks have unknown sizes: one panel, a leaf for each chunk."""
 
 import dask.array as da
-import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from daskheat.graph import Graph, meta_like
@@ -35,7 +34,7 @@ class RowTree:
             self._levels.append(spans(cut_evenly(len(groups), arity)))
             groups = [[TaskRef(triangles[i]) for i in group] for group in self._levels[-1]]
         graph.alias("qr-r", (0, 0), triangles[0])
-        self._nodes = graph.array("qr-panel", [(1,) * (self._firsts[-1] + 1)], np.empty(0, object))
+        self._nodes = graph.objects("qr-panel", self._firsts[-1] + 1)
         self.R = graph.array("qr-r", [(n,), (n,)], meta_like(a, dtype))
         self._row_chunks = a.chunks[0]
 

@@ -55,7 +55,7 @@ def stream_triangle(arrays: Sequence[da.Array], dtype: np.dtype, budget: int) ->
             for i, group in enumerate(spans(cut_evenly(len(refs), 4 if n <= 256 else 2)))
         ]
     graph.alias("qr-root", (0,), level[0])
-    return graph.array("qr-root", [(1,)], np.empty(0, object))
+    return graph.objects("qr-root", 1)
 
 
 def stream_r(a: da.Array, dtype: np.dtype, budget: int) -> da.Array:

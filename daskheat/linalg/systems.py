@@ -176,7 +176,9 @@ def _determinant(a: da.Array, *, logarithm: bool) -> list[da.Array]:
     if not a.size or is_small_batch(a, a.shape[-1] ** 2, budget):
         results = [((), dtype), ((), np.finfo(dtype).dtype)][: 1 + logarithm]
         return map_stacks("det", determinant_stack, (logarithm, dtype), [a], results, budget)
-    return map_matrices(lambda x: Elimination(x, dtype, budget).determinant(logarithm), a)
+    return map_matrices(
+        lambda x: Elimination(x, dtype, budget, "determinant").determinant(logarithm), a
+    )
 
 
 def _solve(a: da.Array, b: da.Array | None) -> da.Array:
@@ -229,7 +231,7 @@ def _solve_each(a: da.Array, b: da.Array | None, dtype: np.dtype, budget: int) -
     operands = [a] if b is None else [a, b]
     ndim = max(x.ndim for x in operands)
     if ndim == 2:
-        return Elimination(a, dtype, budget).solve(b)
+        return Elimination(a, dtype, budget, "solve").solve(b)
 
     def pick(x: da.Array, i: int) -> da.Array:
         return x[i % len(x)] if x.ndim == ndim else x

@@ -1,0 +1,53 @@
+"""The Slurm example, run as a user would against a real one-node Slurm."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from examples import slurm as example
+from tests.support import slurm
+
+
+@pytest.fixture
+def environment():
+    if reason := slurm.obstacle():
+        (pytest.fail if os.environ.get("DASKHEAT_REQUIRE_SLURM") else pytest.skip)(reason)
+    with slurm.one_node() as variables:
+        yield variables
+
+
+def test_the_example_factors_a_matrix_in_two_jobs(environment, tmp_path):
+    options = ["--wait=90", "--rows=9000", f"--local-directory={tmp_path / 'scratch'}"]
+    done = subprocess.run(
+        [sys.executable, example.__file__, *options],
+        env=environment,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+    logs = [path.read_text() for path in tmp_path.glob("slurm-logs/*.err")]
+    assert done.returncode == 0, "\n".join([done.stdout, done.stderr, *logs])
+
+    jobs = re.findall(r"worker tcp://127\.0\.0\.1:\d+ is Slurm job (\d+)", done.stdout)
+    assert sorted(jobs) == ["1", "2"]
+    errors = [float(text) for text in re.findall(r"\| = (\S+)", done.stdout)]
+    assert len(errors) == 2
+    assert max(errors) < 1e-13
+    assert len(logs) == 2
+    for log in logs:
+        assert re.search(r"Threads: +1\n.*Memory: +2\.00 GiB", log)
+        assert re.search(r"dashboard at: +127\.0\.0\.1:", log)
+        assert f"Local Directory: {tmp_path / 'scratch'}" in log
+    # The example leaves no job waiting or running.
+    assert slurm.run(environment, "squeue", "--noheader", "--states=PENDING,RUNNING") == ""
+
+
+@pytest.mark.parametrize("option", ["--minutes=7", "--jobs=0"])
+def test_settings_that_cannot_work_are_named(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        example.main([option])
+    assert f"{option.partition('=')[0]} must be at least" in capsys.readouterr().err

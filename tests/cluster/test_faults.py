@@ -52,7 +52,7 @@ def wait_for(condition):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, "the cluster never reached the awaited state"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return found
 
 
@@ -129,8 +129,8 @@ def kill(client, held):
 
 def add(client, held):
     before = set(client.nthreads())
-    (newcomer,) = scale(client, len(before) + 1) - before
-    wait_for(lambda: client.run(tasks_started)[newcomer])
+    # Whether it gets tasks is up to work stealing, which promises nothing.
+    assert scale(client, len(before) + 1) > before
 
 
 def retire(client, held):

@@ -3,12 +3,13 @@
 import gc
 import logging
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import dask
 import dask.array as da
-from distributed import Client, LocalCluster, futures_of
+from distributed import Client, LocalCluster, Worker, futures_of
 
 _RELEASE_SECONDS = 30
 
@@ -38,6 +39,24 @@ def persist_on(client: Client, *arrays: da.Array) -> list[da.Array]:
         if error := future.exception():
             raise error
     return persisted
+
+
+def traffic_meter(client: Client) -> Callable[[], dict[str, float]]:
+    """Return a function that gives the metric "moved MiB": what workers have fetched since now.
+
+    It counts chunks that one worker fetches from another; neither results that the client
+    gathers nor the shards of a P2P rechunk.
+    """
+
+    def fetched(dask_worker: Worker) -> int:
+        return sum(transfer["total"] for transfer in dask_worker.transfer_incoming_log)
+
+    def forget(dask_worker: Worker) -> None:
+        # Dask's own log keeps only the latest transfers.
+        dask_worker.transfer_incoming_log = deque()
+
+    client.run(forget)
+    return lambda: {"moved MiB": sum(client.run(fetched).values()) / 2**20}
 
 
 @contextmanager

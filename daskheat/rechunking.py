@@ -14,8 +14,8 @@ from daskheat.graph import Graph, meta_like
 from daskheat.kernels.tile_values import empty_tile
 from daskheat.layouts.cuts import Chunks, Sizes, edges
 
-# P2P has a fixed cost that tasks beat at 8 x 8 pieces, and lose to at 32 x 32.
-_P2P_MIN_PIECES = 256
+# P2P has a fixed cost: tasks beat it at 2 x 2 pieces, tie at 8 x 8, and lose from 12 x 12.
+_P2P_MIN_PIECES = 144
 # Where each chunk meets only a few others, the tasks grow no faster than the array.
 _P2P_MIN_PIECES_PER_CHUNK = 4
 

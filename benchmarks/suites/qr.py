@@ -2,6 +2,7 @@
 
 With Q, ``error`` is ``|A - QR| / |A|`` and ``orthogonality`` is ``|I - Q'Q|``, in the 1-norm.
 For R alone, ``error`` compares ``R'R`` with ``A'A`` on a few random vectors.
+``moved MiB`` is what the worker processes fetch from each other during one factorization.
 
 ``da.linalg.qr`` refuses chunks on both axes. It runs on the tall matrices, at its best: given
 whole rows beforehand, and one BLAS thread a task.
@@ -21,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
-from benchmarks.workers import persist_on, running_on, worker_processes
+from benchmarks.workers import persist_on, running_on, traffic_meter, worker_processes
 
 Shape = tuple[int, ...]
 
@@ -112,11 +113,12 @@ def _on_processes(shape: Shape, chunks: Shape, mode: str) -> Iterator[list[Conte
     a = x.compute(scheduler="threads")
     with worker_processes(2) as client:
         (remote,) = persist_on(client, source)
+        moved = traffic_meter(client)  # metrics are those of the first run
         yield [
             Contender(
                 "daskheat, 2 processes",
                 lambda: persist_on(client, *_lazy_factors(remote, mode)),
-                partial(_errors, a),
+                lambda factors: {**moved(), **_errors(a, factors)},
                 context=partial(running_on, client),
                 targets=[Target("vs threads", ">=", 1 / PROCESS_SLOWDOWN_LIMIT)],
                 flops=_flops(shape, mode),

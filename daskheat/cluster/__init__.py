@@ -1,0 +1,1 @@
+"""Collectives over ranks, and placing chunks on workers."""

@@ -1,0 +1,241 @@
+"""MPI's collectives, over a list that holds one array for each rank."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from daskheat.arguments import as_choice, as_dense, require_known_chunks, require_same_device
+from daskheat.cluster.shapes import CollectiveShape
+from daskheat.graph import Graph, block_budget, meta_like
+from daskheat.kernels.collectives import UFUNCS, average, cast, combine
+from daskheat.layouts.cuts import Chunks, ceil_div, edges, subdivide
+from daskheat.layouts.pieces import cover
+from daskheat.rechunking import rechunk_exactly
+
+# The most chunks that one task reads, and so that its worker must hold at once.
+_FAN_IN = 4
+
+
+def all_gather(arrays: Iterable[Any]) -> da.Array:
+    """Join the ranks' arrays along axis 0, in rank order.
+
+    Parameters
+    ----------
+    arrays : sequence of array_like
+        One array for each rank, of equal shapes with at least one axis, in any chunks.
+
+    Returns
+    -------
+    dask.array.Array
+        What `numpy.concatenate` gives. Ranks keep their chunks, so nothing moves until a
+        task needs it. One that is cut differently past axis 0 takes the commonest chunking.
+
+    See Also
+    --------
+    reduce_scatter, all_reduce, CollectiveShape
+
+    Examples
+    --------
+    >>> import dask.array as da, daskheat as dh
+    >>> whole = dh.all_gather([da.full(2, rank) for rank in range(3)])
+    >>> whole.compute().tolist(), whole.chunks
+    ([0, 0, 1, 1, 2, 2], ((2, 2, 2),))
+    """
+    ranks = _as_ranks(arrays)
+    CollectiveShape.all_gather(ranks[0].shape, len(ranks))
+    dtype = _common_dtype(ranks)
+    common = _commonest_chunks(ranks)
+    wanted = [x.chunks if x.chunks[1:] == common[1:] else common for x in ranks]
+    longest = _longest_sides(ranks, wanted, dtype)
+    ranks = [
+        rechunk_exactly(x, tuple(map(subdivide, chunks, longest)))
+        for x, chunks in zip(ranks, wanted, strict=True)
+    ]
+    graph = Graph(ranks, "all-gather")
+    for x, first in zip(ranks, edges(x.numblocks[0] for x in ranks), strict=False):
+        for row, *rest in np.ndindex(x.numblocks):
+            source, index = (x.name, row, *rest), (first + row, *rest)
+            if x.dtype == dtype:
+                graph.alias("all-gather", index, source)
+            else:
+                graph.add("all-gather", index, cast, TaskRef(source), dtype)
+    rows = tuple(chain.from_iterable(x.chunks[0] for x in ranks))
+    return graph.array("all-gather", (rows, *ranks[0].chunks[1:]), meta_like(ranks[0], dtype))
+
+
+def reduce_scatter(arrays: Iterable[Any], op: str = "sum") -> list[da.Array]:
+    """Reduce the ranks' arrays elementwise, and give each rank an equal share of the rows.
+
+    The inputs are cut into shards where they lie, so only shards travel, and no task forms
+    the whole reduction.
+
+    Parameters
+    ----------
+    arrays : sequence of array_like
+        One array for each rank, of equal shapes, in any chunks. The length of axis 0 must
+        be a multiple of the number of ranks.
+    op : {"sum", "prod", "min", "max", "mean"}
+        The reduction. The dtype is that of NumPy's function over the stacked arrays.
+
+    Returns
+    -------
+    list of dask.array.Array
+        Each rank's shard, in the inputs' commonest chunking cut at the shards' ends.
+
+    See Also
+    --------
+    all_reduce, all_gather, CollectiveShape
+
+    Examples
+    --------
+    >>> import dask.array as da, daskheat as dh
+    >>> shards = dh.reduce_scatter([da.arange(4), 10 * da.arange(4)])
+    >>> [shard.compute().tolist() for shard in shards]
+    [[0, 11], [22, 33]]
+    """
+    ranks = _as_ranks(arrays)
+    length = CollectiveShape.reduce_scatter(ranks[0].shape, len(ranks)).output[0]
+    reduction = _Reduction(ranks, op)
+    rows, *rest = reduction.chunks
+    bounds = edges(rows)
+    covers = (cover(bounds, rank * length, (rank + 1) * length) for rank in range(len(ranks)))
+    shards = [tuple(p.source.stop - p.source.start for p in pieces) or (0,) for pieces in covers]
+    cut = [rechunk_exactly(x, (tuple(chain.from_iterable(shards)), *rest)) for x in ranks]
+    return [
+        reduction.array("reduce-scatter", cut, (sizes, *rest), first)
+        for sizes, first in zip(shards, edges(map(len, shards)), strict=False)
+    ]
+
+
+def all_reduce(arrays: Iterable[Any], op: str = "sum") -> da.Array:
+    """Reduce the ranks' arrays elementwise.
+
+    Each chunk is reduced by a tree whose tasks read at most four chunks.
+
+    Parameters
+    ----------
+    arrays : sequence of array_like
+        One array for each rank, of equal shapes, in any chunks.
+    op : {"sum", "prod", "min", "max", "mean"}
+        The reduction. The dtype is that of NumPy's function over the stacked arrays.
+
+    Returns
+    -------
+    dask.array.Array
+        The reduction, in the inputs' commonest chunking.
+
+    See Also
+    --------
+    reduce_scatter, all_gather
+
+    Examples
+    --------
+    >>> import dask.array as da, daskheat as dh
+    >>> dh.all_reduce([da.arange(3), da.full(3, 2)], "mean").compute().tolist()
+    [1.0, 1.5, 2.0]
+    """
+    ranks = _as_ranks(arrays)
+    reduction = _Reduction(ranks, op)
+    aligned = [rechunk_exactly(x, reduction.chunks) for x in ranks]
+    return reduction.array("all-reduce", aligned, reduction.chunks)
+
+
+class _Reduction:
+    """The dtypes and chunks in which ``ranks`` are reduced, and the trees that do it."""
+
+    def __init__(self, ranks: Sequence[da.Array], op: str) -> None:
+        self.op = as_choice(op, "op", UFUNCS)
+        common = _common_dtype(ranks)
+        try:
+            self.dtype = getattr(np, op)(np.zeros((2, 1), common), axis=0).dtype
+        except TypeError as error:
+            raise TypeError(
+                f"op={op!r} is not defined for arrays of dtype {common}; convert them with astype"
+            ) from error
+        # As in NumPy, the sum behind a half-precision mean must not overflow.
+        widen = op == "mean" and self.dtype == np.float16
+        self.working = np.dtype(np.float32) if widen else self.dtype
+        chunks = _commonest_chunks(ranks)
+        self.chunks = tuple(map(subdivide, chunks, _longest_sides(ranks, [chunks], self.working)))
+
+    def array(
+        self, label: str, ranks: Sequence[da.Array], chunks: Chunks, first: int = 0
+    ) -> da.Array:
+        """Return the reduction of the blocks of ``ranks`` from block row ``first`` on."""
+        graph = Graph(ranks, label, self.op, chunks, first)
+        for index in np.ndindex(*map(len, chunks)):
+            source = (index[0] + first, *index[1:]) if first else index
+            parts = [TaskRef((x.name, *source)) for x in ranks]
+            parts = self._narrow(graph, f"{label}-partial", index, parts)
+            if self.op == "mean":
+                graph.add(label, index, average, len(ranks), self.working, self.dtype, *parts)
+            else:
+                graph.add(label, index, combine, self.op, self.dtype, *parts)
+        return graph.array(label, chunks, meta_like(ranks[0], self.dtype))
+
+    def _narrow(
+        self, graph: Graph, label: str, index: tuple[int, ...], parts: list[TaskRef]
+    ) -> list[TaskRef]:
+        """Combine neighbouring ``parts``, level by level, until one task can read them all."""
+        while len(parts) > _FAN_IN:
+            groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+            level, parts = len(parts), []
+            for position, group in enumerate(groups):
+                if len(group) > 1:
+                    where = (*index, level, position)
+                    key = graph.add(label, where, combine, self.op, self.working, *group)
+                    parts.append(TaskRef(key))
+                else:
+                    parts += group
+        return parts
+
+
+def _as_ranks(arrays: Iterable[Any]) -> list[da.Array]:
+    # One array would be taken apart row by row, which is rarely what was meant.
+    if hasattr(arrays, "shape") or isinstance(arrays, str | Mapping) or not np.iterable(arrays):
+        raise TypeError(
+            f"arrays must be a list with one array for each rank, got {type(arrays).__name__}; "
+            "for the ranks of a split array x, pass x.blocks.ravel()"
+        )
+    named = {f"arrays[{rank}]": as_dense(x, f"arrays[{rank}]") for rank, x in enumerate(arrays)}
+    ranks = list(named.values())
+    if not ranks:
+        raise ValueError("arrays is empty; give one array for each rank, and at least one")
+    for rank, (name, x) in enumerate(named.items()):
+        require_known_chunks(x, name)
+        require_same_device(**{"arrays[0]": ranks[0], name: x})
+        if x.shape != ranks[0].shape:
+            raise ValueError(
+                f"arrays must have equal shapes, but rank {rank} has {x.shape} and rank 0 has "
+                f"{ranks[0].shape}; pad or trim them to one shape"
+            )
+    return ranks
+
+
+def _common_dtype(ranks: Sequence[da.Array]) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype for x in ranks))
+
+
+def _commonest_chunks(ranks: Sequence[da.Array]) -> Chunks:
+    """Return the chunking that most ranks have; the lowest rank's among equals."""
+    # Cutting wherever any rank does would turn rows and columns into single elements.
+    chunks: Chunks = Counter(x.chunks for x in ranks).most_common(1)[0][0]
+    return chunks
+
+
+def _longest_sides(
+    ranks: Sequence[da.Array], chunkings: Sequence[Chunks], dtype: np.dtype[Any]
+) -> list[int]:
+    """Return how long a chunk may be on each axis, once it is widened to ``dtype``."""
+    sides = [max(1, *map(max, axis)) for axis in zip(*chunkings, strict=True)]
+    most = max(1, 4 * block_budget(*ranks) // max(1, dtype.itemsize))
+    while math.prod(sides) > most:
+        axis = sides.index(max(sides))
+        sides[axis] = ceil_div(sides[axis], 2)
+    return sides

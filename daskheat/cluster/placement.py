@@ -1,0 +1,171 @@
+"""Persisting each chunk on the worker that stands for its owner."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+from numpy.typing import NDArray
+
+from daskheat.arguments import as_array, require_known_chunks
+from daskheat.graph import Graph
+from daskheat.kernels.collectives import keep
+from daskheat.layouts.cuts import Chunks
+from daskheat.rechunking import rechunk_exactly
+from daskheat.tiles.block_grid import BlockGrid
+from daskheat.tiles.split import SplitTiles
+from daskheat.tiles.square_diag import SquareDiagTiles
+
+# distributed is slow to import, so the functions import it when they are called.
+if TYPE_CHECKING:
+    from distributed import Client
+
+Layout = SplitTiles | SquareDiagTiles | BlockGrid
+
+
+def place(
+    x: Any,
+    layout: Layout | None = None,
+    *,
+    client: "Client | None" = None,
+    workers: Iterable[str | int] | None = None,
+) -> da.Array:
+    """Persist an array with each chunk on its owner's worker.
+
+    Like ``persist``, this starts the work and returns at once. The place is a preference:
+    the chunks of a worker that is dead, retiring or paused go elsewhere. They are not moved
+    back, and the scheduler still chooses where later tasks run.
+
+    Parameters
+    ----------
+    x : array_like
+        An array of any chunk type, persisted or not. Without ``layout`` it must be split.
+    layout : SplitTiles, SquareDiagTiles or BlockGrid, optional
+        The chunks and their owners. By default each rank of ``x`` owns its chunk.
+    client : distributed.Client, optional
+        A synchronous client; by default the current one.
+    workers : sequence of str or int, optional
+        Addresses or names of workers. Owner ``r`` is ``workers[r % len(workers)]``. The
+        default is the sorted addresses of those that are connected now.
+
+    Returns
+    -------
+    dask.array.Array
+        ``x`` in ``layout.chunks``, backed by futures.
+
+    Raises
+    ------
+    ValueError
+        Without a client or workers, for an unknown worker, or if ``layout`` has another shape.
+
+    See Also
+    --------
+    resplit, SplitTiles, SquareDiagTiles, BlockGrid
+
+    Examples
+    --------
+    >>> import dask.array as da, daskheat as dh
+    >>> from distributed import Client, futures_of, wait
+    >>> local = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", protocol="tcp")
+    >>> with Client(n_workers=2, processes=False, **local) as client:
+    ...     placed = dh.place(da.ones((6, 4), chunks=(2, 4)))
+    ...     _ = wait(placed)
+    ...     held = client.has_what()
+    ...     [sum(f.key in held[w] for f in futures_of(placed)) for w in sorted(held)]
+    [2, 1]
+    """
+    from daskheat.cluster.ownership import PLACED, KeepWithOwner
+
+    x = as_array(x)
+    chunks, owners = _own_ranks(x) if layout is None else _read_layout(x, layout)
+    client = _as_client(client)
+    addresses = _addresses(client, workers)
+    homes = [addresses[owner % len(addresses)] for owner in owners.flat]
+    with client.as_current():
+        # Optimizing the whole graph would drop the restrictions, so only the input's is.
+        (source,) = dask.optimize(x if layout is None else rechunk_exactly(x, chunks))
+
+    # Tasks of their own, since a chunk that exists already would stay where it is.
+    graph = Graph([source], homes)
+    keys = [
+        graph.add("place", index, keep, TaskRef((source.name, *index)))
+        for index in np.ndindex(source.numblocks)
+    ]
+    home_of = dict(zip(keys, homes, strict=True))
+    with dask.annotate(workers=home_of.get, allow_other_workers=True, **{PLACED: True}):
+        placed = graph.array("place", chunks, source._meta)
+    client.register_plugin(KeepWithOwner())
+    persisted: da.Array = client.persist(placed, optimize_graph=False)
+    return persisted
+
+
+def _own_ranks(x: da.Array) -> tuple[Chunks, NDArray[np.int64]]:
+    if sum(count > 1 for count in x.numblocks) > 1:
+        raise ValueError(
+            f"x is chunked along several axes ({x.numblocks} chunks), so it has no ranks; "
+            "pass a layout, or resplit x along one axis"
+        )
+    return x.chunks, np.arange(x.npartitions, dtype=np.int64)
+
+
+def _read_layout(x: da.Array, layout: Layout) -> tuple[Chunks, NDArray[np.int64]]:
+    if not isinstance(layout, Layout):
+        raise TypeError(
+            f"layout must be a SplitTiles, SquareDiagTiles or BlockGrid, got {layout!r}"
+        )
+    require_known_chunks(x, "x")
+    if (shape := tuple(map(sum, layout.chunks))) != x.shape:
+        raise ValueError(f"x has shape {x.shape}, but layout has {shape}; make a layout for x")
+    return layout.chunks, layout.owners
+
+
+def _as_client(client: "Client | None") -> "Client":
+    from distributed import Client
+
+    if client is None and isinstance(configured := dask.config.get("scheduler", None), Client):
+        client = configured
+    if client is None:
+        try:
+            client = Client.current()
+        except ValueError:
+            raise ValueError(
+                "place needs a cluster, but there is no client; "
+                "start one with distributed.Client(), or pass client="
+            ) from None
+    if not isinstance(client, Client):
+        raise TypeError(f"client must be a distributed.Client, got {client!r}")
+    if client.status in ("closing", "closed"):
+        raise ValueError("client is closed; connect a new distributed.Client")
+    if client.asynchronous:
+        raise ValueError("client is asynchronous; pass one made with asynchronous=False")
+    return client
+
+
+def _addresses(client: "Client", workers: Iterable[str | int] | None) -> list[str]:
+    connected = client.scheduler_info(n_workers=-1)["workers"]
+    if not connected:
+        raise ValueError(
+            "the cluster has no workers yet; scale it up, and call client.wait_for_workers(n) "
+            "before place"
+        )
+    if workers is None:
+        return sorted(connected)
+    if isinstance(workers, str | set | frozenset) or not np.iterable(workers):
+        raise TypeError(f"workers must be a list of addresses or names, got {workers!r}")
+    known = {info["name"]: address for address, info in connected.items()}
+    known |= {address: address for address in connected}
+    addresses = []
+    for worker in workers:
+        if isinstance(worker, bool) or not isinstance(worker, str | int | np.integer):
+            raise TypeError(f"workers must hold addresses or names, got {worker!r}")
+        if worker not in known:
+            raise ValueError(
+                f"workers has {worker!r}, which is not connected; "
+                "client.scheduler_info(n_workers=-1)['workers'] gives the addresses and names"
+            )
+        addresses.append(known[worker])
+    if not addresses:
+        raise ValueError("workers is empty; name at least one, or leave it out to use them all")
+    return addresses

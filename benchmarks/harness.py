@@ -48,6 +48,8 @@ class Contender:
     run: Callable[[], Any]
     #: Named figures of one result, such as its error. Not timed.
     metrics: Callable[[Any], Mapping[str, float]] = lambda result: {}
+    #: More figures, worked out from the best time and the metrics.
+    derived: Callable[[dict[str, float]], Mapping[str, float]] = lambda figures: {}
     #: Entered around every run, outside the timing. The result is dropped before it is left.
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     targets: Sequence[Target] = ()
@@ -143,6 +145,7 @@ def _compare(entries: Sequence[tuple[Contender, Row]], options: Options) -> None
     yardsticks = {c.name: c.flops / row.seconds for c, row in entries if c.yardstick and c.flops}
     peers = {c.name: row.seconds for c, row in entries if c.peer}
     for contender, row in entries:
+        row.metrics.update(contender.derived(row.quantities()))
         if contender.flops:
             rate = contender.flops / row.seconds
             shares = {f"% of {name}": 100 * rate / best for name, best in yardsticks.items()}

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
@@ -54,4 +55,8 @@ def _watch(pid: int, pipe: Connection) -> None:
 
 
 def _resident(processes: list[psutil.Process]) -> int:
-    return sum(process.memory_info().rss for process in processes)
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # a worker may be restarted meanwhile
+            total += process.memory_info().rss
+    return total

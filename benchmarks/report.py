@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from dask.system import CPU_COUNT
 
-from benchmarks.harness import Options, Row, Verdict
+from benchmarks.harness import Options, Row, Target, Verdict
 
 _PACKAGES = {"daskheat", "dask", "distributed", "numpy", "scipy", "torch", "sparse", "xarray"}
 _OUTCOMES = {True: "met", False: "MISSED", None: "not judged"}
@@ -37,21 +37,34 @@ def heading(options: Options) -> str:
     return "\n".join(lines)
 
 
-def table(rows: Sequence[Row]) -> str:
-    """Return one job's rows, with a column for each quantity that any of them has."""
+def _cells(rows: Sequence[Row]) -> list[list[str]]:
+    """Return a header and the rows, with a column for each quantity that any of them has."""
     columns = list(dict.fromkeys(name for row in rows for name in row.quantities()))
-    lines = [["", *columns]]
+    lines = [["", *columns, "target" if any(row.verdicts for row in rows) else ""]]
     for row in rows:
-        found = row.quantities()
-        lines.append([row.implementation, *(_number(found.get(name)) for name in columns)])
+        figures = map(_number, map(row.quantities().get, columns))
+        lines.append([row.implementation, *figures, "; ".join(map(_verdict, row.verdicts))])
+    return lines
+
+
+def table(rows: Sequence[Row]) -> str:
+    """Return one job's rows for the terminal."""
+    lines = _cells(rows)
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    targets = ["target" if any(row.verdicts for row in rows) else ""]
-    targets += ["; ".join(map(_verdict, row.verdicts)) for row in rows]
     text = [
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths), target]).rstrip()
-        for (name, *cells), target in zip(lines, targets, strict=True)
+        for name, *cells, target in lines
     ]
     return "\n".join([f"{rows[0].suite}: {rows[0].job}", *text])
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    """Return one job's rows for the manual."""
+    header, *lines = _cells(rows)
+    rule = ["---", *["---:"] * (len(header) - 2), "---"]
+    return "\n".join(
+        f"| {' | '.join(line)} |" for line in [[rows[0].job, *header[1:]], rule, *lines]
+    )
 
 
 def summary(rows: Sequence[Row]) -> str:
@@ -71,6 +84,16 @@ def save(path: Path, rows: Sequence[Row], options: Options) -> None:
     """Write the machine, the options and the rows as JSON."""
     record = {"machine": machine(), "options": asdict(options), "rows": [*map(asdict, rows)]}
     path.write_text(json.dumps(record, indent=1, default=float) + "\n", encoding="utf-8")
+
+
+def load(path: Path) -> tuple[dict[str, str], Options, list[Row]]:
+    """Read what `save` wrote."""
+    record = json.loads(path.read_text(encoding="utf-8"))
+    for row in record["rows"]:
+        row["verdicts"] = [
+            Verdict(Target(**v["target"]), v["value"], v["met"]) for v in row["verdicts"]
+        ]
+    return record["machine"], Options(**record["options"]), [Row(**row) for row in record["rows"]]
 
 
 def _verdict(verdict: Verdict) -> str:

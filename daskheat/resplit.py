@@ -70,7 +70,7 @@ def resplit(
         How ``rechunk`` moves the data. P2P needs plain NumPy chunks and a distributed
         client. By default such chunks follow Dask's ``array.rechunk.method``; where that
         is unset, P2P is used if a client is active and the exchange is all-to-all with
-        256 pieces or more. Pass "tasks" to compute elsewhere than on that client.
+        144 pieces or more. Pass "tasks" to compute elsewhere than on that client.
 
     Returns
     -------

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import harness, report
+from benchmarks import harness, publish, report
 from benchmarks.__main__ import main
 from benchmarks.harness import Contender, Job, Options, Target
 from benchmarks.memory import peak_growth
@@ -61,7 +61,13 @@ def test_qr_suite(tmp_path, capsys, only, implementations):
 
 
 @pytest.mark.parametrize(
-    ("suite", "only"), [("windows", "mean"), ("lstsq_svd", "25000x8"), ("lstsq_svd", "values")]
+    ("suite", "only"),
+    [
+        ("fibers", "10000 entries"),
+        ("windows", "mean"),
+        ("lstsq_svd", "25000x8"),
+        ("lstsq_svd", "values"),
+    ],
 )
 def test_other_suites_check_their_targets(tmp_path, suite, only):
     path = tmp_path / "rows.json"
@@ -78,3 +84,15 @@ def test_bad_arguments_are_named(argv, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(argv)
     assert argv[-1] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_publishing_fills_the_page_and_draws(tmp_path):
+    (tmp_path / "images").mkdir()
+    page, rows = tmp_path / "performance.md", str(tmp_path / "rows.json")
+    page.write_text("<!-- machine cpu -->\n<!-- end -->\nkept\n<!-- qr -->\nstale\n<!-- end -->\n")
+    main(["qr", "--scale", "small", "--repeat", "1", "--only", "512, R alone, th", "--json", rows])
+    publish.main([rows, "--docs", str(tmp_path)])
+    text = page.read_text()
+    assert all(part in text for part in ("- cpu: ", "kept", "| torch |"))
+    assert "stale" not in text
+    assert (tmp_path / "images" / "qr-speed.png").stat().st_size > 5_000

@@ -12,6 +12,7 @@ image = pytest.importorskip("matplotlib.image")
 EXAMPLES = [
     "diffusion",
     "pca",
+    "sparse_tiles",
     "spectrogram",
     "sunspots",
     "torch_patches",

@@ -1,0 +1,101 @@
+"""Making blocks of entries from arrays and from Python's items."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from numbers import Number
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.sparse
+import sparse
+from dask.task_spec import DataNode, TaskRef
+
+from daskheat.arguments import as_array, require_known_chunks
+from daskheat.fibers.blocks import Blocks, grid_of, tables
+from daskheat.fibers.ranks import by_axis
+from daskheat.graph import Graph, chunk_size_limit
+from daskheat.kernels.entries import table
+from daskheat.kernels.entries.formats import entries_of, fill_value_of, require_within
+from daskheat.kernels.entries.table import Entries
+from daskheat.layouts.cuts import edges
+
+# Blocks of this size sort quickly, and their temporaries stay small beside the tensor.
+_BLOCK_ENTRIES = 2**19
+
+
+def as_source(x: Any) -> Any:
+    """Return ``x`` as a NumPy, sparse or Dask array of known shape."""
+    if not hasattr(x, "dtype") or not isinstance(x.dtype, np.dtype):
+        return np.asarray(x)
+    if isinstance(x, np.ndarray | np.generic | sparse.SparseArray) or scipy.sparse.issparse(x):
+        return x
+    array = as_array(x)
+    require_known_chunks(array, "x")
+    return array
+
+
+def as_default(default: Any, dtype: np.dtype | None) -> Any:
+    """Return ``default`` as a scalar of ``dtype``, or of a wider one if it needs that."""
+    if not isinstance(default, Number | np.bool_):
+        raise TypeError(f"default must be a number, got {default!r}")
+    given = np.asarray(default)
+    dtype = given.dtype if dtype is None else dtype
+    for kind in (dtype, given.dtype):
+        if kind.kind not in "biufc":
+            raise TypeError(f"a tensor holds booleans and numbers of up to 64 bits, not {kind}")
+    if dtype.kind in "biu" or (given.dtype.kind == "c" and dtype.kind != "c"):
+        with np.errstate(invalid="ignore"):
+            if table.differs(given.real.astype(dtype), given):
+                dtype = np.result_type(dtype, given.dtype)
+    return dtype.type(given if dtype.kind == "c" else given.real)
+
+
+def _from_entries(entries: Entries, extents: Sequence[int], default: Any) -> Blocks:
+    """Cut a table in memory along the first axis, into blocks of about equal occupancy."""
+    ndim, entry_bytes = len(extents), 8 * len(extents) + default.itemsize
+    step = max(1, min(_BLOCK_ENTRIES, chunk_size_limit() // entry_bytes))
+    cuts = tuple(
+        tuple(np.unique(entries.coords[0, step::step]).tolist()) if axis == 0 else ()
+        for axis in range(ndim)
+    )
+    graph = Graph([], "fiber-entries", *entries, cuts)
+    for block, part in zip(grid_of(cuts), table.deal(entries, cuts), strict=True):
+        key = (graph.name("fiber-load"), *block)
+        graph.tasks[key] = DataNode(key, part)
+    return Blocks(tables(graph, "fiber-load", cuts), cuts, tuple(extents), default)
+
+
+def from_array(x: Any, shape: Sequence[int], default: Any) -> Blocks:
+    """Read a NumPy, sparse or Dask array. ``None`` as ``default`` takes a sparse fill value."""
+    fill = fill_value_of(x._meta if isinstance(x, da.Array) else x)
+    default = as_default((fill or 0) if default is None else default, np.dtype(x.dtype))
+    if not isinstance(x, da.Array):
+        return _from_entries(entries_of(x, [0] * x.ndim, default, shape), shape, default)
+    bounds = [edges(sizes)[:-1] for sizes in x.chunks]
+    cuts = tuple(starts[1:] for starts in bounds)
+    graph = Graph([x], "fiber-load", default, tuple(shape))
+    for block, origin in zip(grid_of(cuts), product(*bounds), strict=True):
+        graph.add(
+            "fiber-load", block, entries_of, TaskRef((x.name, *block)), origin, default, shape
+        )
+    return Blocks(tables(graph, "fiber-load", cuts), cuts, tuple(shape), default)
+
+
+def from_items(
+    items: Sequence[tuple[Any, Any]], ndim: int, shape: Sequence[int] | None, default: Any
+) -> Blocks:
+    """Read distinct ``(coordinates, value)`` pairs."""
+    rows = [by_axis(coordinates) for coordinates, _ in items]
+    if any(len(row) != ndim for row in rows):
+        raise ValueError(f"every entry needs {ndim} coordinates to match the rank ids")
+    if any(abs(c) > table.LARGEST_COORDINATE for row in rows for c in row):
+        raise ValueError(f"coordinates must be at most {table.LARGEST_COORDINATE}")
+    values = np.array([value for _, value in items])
+    default = as_default(default, values.dtype if items else None)
+    coords = np.array(rows, np.int64).reshape(len(rows), ndim).T
+    entries = table.without(table.in_order(coords, values.astype(default.dtype)), default)
+    extents = table.extents_of(entries).tolist() if shape is None else shape
+    blocks = _from_entries(require_within(entries, extents), extents, default)
+    return replace(blocks, signed=bool((coords < 0).any()))

@@ -1,0 +1,110 @@
+"""Splitting a rank: giving each entry the start coordinate of its group."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from daskheat.kernels.entries.table import (
+    Entries,
+    add_up,
+    find,
+    in_order,
+    joint_keys,
+    places_in_runs,
+    run_starts,
+    sort_keys,
+)
+
+
+def _with_upper(entries: Entries, axis: int, starts: np.ndarray, relative: bool) -> Entries:
+    coords = np.concatenate([entries.coords[:axis], starts, entries.coords[axis:]])
+    if relative:
+        coords[axis + 1] -= coords[axis]
+    # A start never falls as the coordinate grows, so this keeps the order.
+    return Entries(coords, entries.values)
+
+
+def split_uniform(entries: Entries, axis: int, relative: bool, step: int) -> Entries:
+    """Start a group at each multiple of ``step``."""
+    return _with_upper(entries, axis, entries.coords[axis : axis + 1] // step * step, relative)
+
+
+def split_with_halo(
+    entries: Entries, axis: int, relative: bool, step: int, halo: tuple[int, int], extent: int
+) -> Entries:
+    """Repeat each entry in all the groups that start in ``[0, extent)`` and whose halo has it."""
+    coordinates = entries.coords[axis]
+    own = coordinates // step
+    first = np.minimum(own, np.maximum((coordinates - halo[1]) // step, 0))
+    last = np.maximum(own, (np.minimum(coordinates, extent - 1 - halo[0]) + halo[0]) // step)
+    copies = last - first + 1
+    which = np.repeat(np.arange(len(copies)), copies)
+    starts = (first[which] + places_in_runs(copies)) * step
+    return in_order(*_with_upper(entries.take(which), axis, starts[None], relative))
+
+
+def require_none_below(entries: Entries, axis: int, first: int) -> None:
+    """Refuse entries that no group would hold."""
+    if (least := entries.coords[axis].min(initial=first)) < first:
+        raise ValueError(
+            f"the entry at coordinate {least} lies below starts[0] = {first}; begin starts lower"
+        )
+
+
+def split_at(entries: Entries, axis: int, relative: bool, starts: Sequence[int]) -> Entries:
+    """Start groups at ``starts``."""
+    groups = np.searchsorted(starts, entries.coords[axis : axis + 1], side="right") - 1
+    return _with_upper(entries, axis, np.array(starts, np.int64)[groups], relative)
+
+
+def occupancy(entries: Entries, axes: Sequence[int]) -> Entries:
+    """Count the entries at each occupied coordinate of ``axes``."""
+    return add_up(Entries(entries.coords[list(axes)], np.ones(len(entries.values), np.int64)))
+
+
+class Groups(NamedTuple):
+    """The groups that reach into one slab of a rank, and those still open before it."""
+
+    #: The fiber's and the rank's coordinates of each group's first member, in order.
+    firsts: np.ndarray
+    #: Whether each group is the first of its fiber.
+    leads: np.ndarray
+    #: How many coordinates each fiber has up to the end of the slab.
+    counts: Entries
+
+
+def group_slab(
+    before: Groups | None, occupied: Entries, axis: int, sizes: int | Sequence[int]
+) -> Groups:
+    """Carry the grouping of each fiber on through the next slab of its coordinates.
+
+    ``sizes`` is the groups' one size, or the running sums of their sizes.
+    """
+    coords = occupied.coords
+    if before is None:
+        before = Groups(
+            coords[:, :0], np.zeros(0, bool), Entries(coords[:axis, :0], occupied.values[:0])
+        )
+    starts = run_starts(coords[:axis])
+    here = Entries(coords[:axis, starts], np.diff(starts, append=coords.shape[1]))
+    earlier = np.zeros(len(starts), np.int64)
+    found, where = find(here.coords, before.counts.coords)
+    earlier[found] = before.counts.values[where]
+    places = places_in_runs(here.values) + np.repeat(earlier, here.values)
+    opens = places % sizes == 0 if isinstance(sizes, int) else np.isin(places, sizes)
+    still_open = np.append(run_starts(before.firsts[:axis]), len(before.leads))[1:] - 1
+    firsts = np.concatenate([before.firsts[:, still_open], coords[:, opens]], axis=1)
+    leads = np.concatenate([before.leads[still_open], places[opens] == 0])
+    order = np.argsort(sort_keys(firsts), kind="stable")
+    return Groups(firsts[:, order], leads[order], add_up(before.counts, here))
+
+
+def split_into(entries: Entries, axis: int, relative: bool, groups: Groups) -> Entries:
+    """Put each entry in its group. A fiber's first group starts at 0."""
+    own, firsts = joint_keys(entries.coords[: len(groups.firsts)], groups.firsts)
+    starts = np.where(groups.leads, 0, groups.firsts[axis:])
+    which = np.searchsorted(firsts, own, side="right") - 1
+    # Only negative coordinates, from a relative halo, can put a later group's start below 0.
+    finish = in_order if (starts < 0).any() else Entries
+    return finish(*_with_upper(entries, axis, starts[:, which], relative))

@@ -9,6 +9,7 @@ import dask.array as da
 from dask.task_spec import List, TaskRef
 
 from daskheat.arguments import as_dense, require_known_chunks, require_same_device
+from daskheat.display.cards import qr_card
 from daskheat.graph import Graph, meta_like
 from daskheat.kernels import householder
 from daskheat.kernels.matrices import identity, zeros
@@ -83,6 +84,10 @@ class QRFactorization:
     def __repr__(self) -> str:
         grid = " x ".join(str(len(sizes)) for sizes in self._tiles)
         return f"QRFactorization(shape={self.shape}, dtype={self.R.dtype}, tiles={grid})"
+
+    def _repr_html_(self) -> str:
+        reflectors = sum(len(panel.nodes) for panel in self._panels)
+        return qr_card(self.shape, self._tiles, str(self.R.dtype), len(self._panels), reflectors)
 
     def apply_q(self, b: Any) -> da.Array:
         """Return ``Q @ b`` for the complete Q, in ``b``'s row chunks. ``b`` has m rows."""

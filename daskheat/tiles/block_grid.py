@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskheat.arguments import as_array, as_int, require_known_chunks
+from daskheat.display.cards import block_grid_card
 from daskheat.layouts.cuts import Chunks, balanced, ceil_div
 from daskheat.layouts.device_grid import ceil_norm, locate_balanced, spread_devices
 from daskheat.rechunking import rechunk_exactly
@@ -187,6 +188,9 @@ class BlockGrid:
         They hold the neighbours' cells, and at the grid's edges follow ``boundary``, as in `halo`.
         """
         return halo(self.apply(x), self.padding, boundary)
+
+    def _repr_html_(self) -> str:
+        return block_grid_card(self.shape, self.partitions, self.blocks_per_partition, self.padding)
 
     def _axes(self) -> list[tuple[int, int, int]]:
         return list(zip(self.shape, self.partitions, self.blocks_per_partition, strict=True))

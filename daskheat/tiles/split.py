@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskheat.arguments import as_array, as_axis, as_int
+from daskheat.display.cards import tiling_card
 from daskheat.layouts.cuts import balanced, spans
 from daskheat.layouts.tile_keys import TileKey
 from daskheat.tiles.base import Tiling, as_rank, find_ranks, spread_owners
@@ -134,6 +135,10 @@ class SplitTiles(Tiling):
             (local, _replace(local, to_axis, len(run)), _replace((0,) * ndim, to_axis, run.start))
             for run in spans(sizes)
         ]
+
+    def _repr_html_(self) -> str:
+        dtype, owners = str(self._arr.dtype), range(len(self._ranks))
+        return tiling_card("SplitTiles", self.chunks, dtype, self._split, self._ranks, owners)
 
 
 def _replace(entries: Shape, position: int, entry: int) -> Shape:

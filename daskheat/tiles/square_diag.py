@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskheat.arguments import as_array, as_int
+from daskheat.display.cards import tiling_card
 from daskheat.layouts.cuts import edges
 from daskheat.layouts.square_diag import follow_ranks, rank_holding, snap_ranks, square_diag_chunks
 from daskheat.layouts.tile_keys import TileKey, as_slice, expand_key, select
@@ -205,6 +206,12 @@ class SquareDiagTiles(Tiling):
             self._ranks = follow_ranks(other._ranks, cuts)
         else:
             self._ranks = snap_ranks(self._ranks, chunks[self._split])
+
+    def _repr_html_(self) -> str:
+        dtype, owners = str(self._arr.dtype), self._owners_along_split()
+        return tiling_card(
+            "SquareDiagTiles", self.chunks, dtype, self._split, self._ranks, owners, diagonal=True
+        )
 
     def _starts(self, axis: int) -> list[int]:
         return list(edges(self.chunks[axis])[:-1])

@@ -1,0 +1,90 @@
+"""What each of daskheat's classes shows in a notebook."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from daskheat.display.axes import Axis
+from daskheat.display.markup import card
+from daskheat.display.picture import Picture
+from daskheat.layouts.cuts import Chunks, Sizes, ceil_div
+
+
+def _grid(counts: Sequence[int]) -> str:
+    total = f"{math.prod(counts):,}"
+    return f"{total} as {tuple(counts)}" if len(counts) > 1 else total
+
+
+def _tile_facts(chunks: Chunks) -> dict[str, object]:
+    return {
+        "Shape": tuple(map(sum, chunks)),
+        "Tiles": _grid([len(sizes) for sizes in chunks]),
+        "Largest tile": tuple(map(max, chunks)),
+    }
+
+
+def tiling_card(
+    title: str,
+    chunks: Chunks,
+    dtype: str,
+    split: int | None,
+    ranks: Sizes,
+    owners: Sequence[int],
+    diagonal: bool = False,
+) -> str:
+    """Show a tiling. ``owners`` are the ranks of the tiles along ``split``."""
+    picture = Picture([Axis.of_sizes(sizes) for sizes in chunks], keep=split)
+    picture.tiles(lambda index: 0 if split is None else owners[index[split]], "rank")
+    if diagonal:
+        picture.diagonal()
+    empty = f" ({ranks.count(0):,} empty)" if 0 in ranks else ""
+    facts = {"Split axis": split, "Ranks": f"{len(ranks) or 1:,}{empty}", "Data type": dtype}
+    return card(title, _tile_facts(chunks) | facts, picture.html())
+
+
+def block_grid_card(shape: Sizes, partitions: Sizes, blocks: Sizes, padding: Sizes) -> str:
+    """Show a grid without listing its blocks, of which there may be any number."""
+    axes = list(map(Axis.of_partitions, shape, partitions, blocks))
+
+    def device(index: list[int]) -> int:
+        number = 0
+        for axis in reversed(range(len(shape))):
+            number = number * partitions[axis] + index[axis] // blocks[axis]
+        return number
+
+    picture = Picture(axes)
+    picture.tiles(device, "device")
+    picture.padding(padding)
+    facts = {
+        "Shape": shape,
+        "Devices": _grid(partitions),
+        "Blocks": _grid([axis.count for axis in axes]),
+        "Largest block": tuple(ceil_div(axis.length, axis.count) for axis in axes),
+        "Padding": padding,
+    }
+    return card("BlockGrid", facts, picture.html())
+
+
+def qr_card(shape: Sizes, tiles: Chunks, dtype: str, panels: int, reflectors: int) -> str:
+    """Show the tiles of a factorization, and where R lies among them."""
+    tiles = tuple(sizes or (0,) for sizes in tiles)
+    picture = Picture([Axis.of_sizes(sizes) for sizes in tiles])
+    picture.tiles()
+    picture.upper_triangle("R")
+    facts = {
+        "Shape": shape,
+        "R": (min(shape), shape[1]),
+        "Q": f"implicit, block reflectors: {reflectors:,}",
+        "Panels": f"{panels:,}",
+        "Data type": dtype,
+    }
+    return card("QRFactorization", _tile_facts(tiles) | facts, picture.html())
+
+
+def tensor_card(
+    facts: Mapping[str, object], names: Sequence[str], chunks: Sequence[Sequence[int]]
+) -> str:
+    """Show the boxes of coordinates that a sparse tensor's chunks hold."""
+    picture = Picture(list(map(Axis.of_sizes, chunks, names)))
+    picture.tiles()
+    grid = _grid([len(sizes) for sizes in chunks])
+    return card("Tensor", {**facts, "Chunks": grid}, picture.html())

@@ -1,28 +1,35 @@
 # Each target installs what it needs into .venv first.
 #   make demo [DATA=file.npy] [ARGS="--patch 16"]
 #   make test [ARGS="-k unfold"]
+#   make docs
 #   make bench [ARGS="qr --skip-slow"]
 
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-CODE := daskheat tests benchmarks examples
+CODE := daskheat tests benchmarks examples docs/conf.py
 # Byte-compiling every dependency takes longer than installing it, so Python caches what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format docs bench
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
 
-test: lint
+test: lint docs
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check $(CODE)
 	$(BIN)/ruff format --check $(CODE)
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Reads every page afresh, because Sphinx does not repeat the warnings of a cached one.
+docs: $(VENV)/dev.stamp
+	$(BIN)/sphinx-build -M html docs docs/_build --fresh-env --fail-on-warning --quiet
+	@echo "The manual is in docs/_build/html/index.html"
 
 format: $(VENV)/dev.stamp
 	$(BIN)/ruff check --fix-only $(CODE)

@@ -1,13 +1,14 @@
-"""The ``pycon`` blocks of each page run as one doctest session."""
+"""The pages' ``pycon`` blocks run, and what they name exists. `make docs` checks the rest."""
 
 import doctest
+import importlib
 import re
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^ *```pycon\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -40,3 +41,28 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links_to_pages(page):
     links = re.findall(r"\]\(([\w./-]+\.md)[#)]", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_named_files_exist(page):
+    text = page.read_text(encoding="utf-8")
+    paths = re.findall(r"\b(?:examples|tests|benchmarks)/[\w/]+\.(?:py|ipynb)\b", text)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_readme_lists_every_page_and_example():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    pages = [name(page) for page in PAGES[1:] if page.name != "index.md"]
+    assert [page for page in pages if f"({page})" not in readme] == []
+    table = readme.partition("## Examples")[2].partition("\n## ")[0]
+    examples = {path.name for path in (ROOT / "examples").glob("*.*py*")} - {"demo.py"}
+    assert set(re.findall(r"`(\w+\.(?:py|ipynb))`", table)) == examples
+
+
+@pytest.mark.parametrize("part", ["", ".linalg", ".fibers", ".xarray"])
+def test_reference_lists_every_public_name(part):
+    module = f"daskheat{part}"
+    sections = (ROOT / "docs/api.md").read_text(encoding="utf-8").split(".. currentmodule:: ")
+    own = "".join(section for section in sections if section.startswith(module + "\n"))
+    listed = re.findall(r"^\.\. auto(?:function|class):: (\w+)", own, re.MULTILINE)
+    assert sorted(listed) == sorted(set(importlib.import_module(module).__all__) - {"linalg"})

@@ -9,9 +9,9 @@ from itertools import product
 from operator import getitem
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute_as_if_collection
 from dask.task_spec import TaskRef
 
 from daskheat.graph import Graph, Key
@@ -88,7 +88,9 @@ class Blocks:
 
     def compute(self) -> tuple[Any, ...]:
         """Return every block's result."""
-        return dask.compute(*self.tables.to_delayed().ravel())
+        # Computing a Delayed for each block would optimize the graph once for each.
+        keys = [(self.tables.name, *block) for block in grid_of(self.cuts)]
+        return tuple(compute_as_if_collection(da.Array, self.tables.dask, keys))
 
     def transpose(self, axes: Sequence[int]) -> "Blocks":
         """Reorder the axes."""

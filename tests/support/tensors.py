@@ -31,7 +31,7 @@ def assert_holds(tensor, entries):
     data = tensor.data
     assert isinstance(data._meta, sparse.COO)
     assert same(data._meta.fill_value, tensor.default)
-    chunks = dask.compute(*data.to_delayed().ravel())
+    chunks = dask.get(dict(data.dask), [(data.name, *i) for i in np.ndindex(*data.numblocks)])
     for index, chunk in zip(np.ndindex(*data.numblocks), chunks, strict=True):
         assert isinstance(chunk, sparse.COO)
         assert chunk.dtype == data.dtype

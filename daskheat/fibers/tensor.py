@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskheat.display.cards import tensor_card
 from daskheat.fibers import sources, yaml_format
 from daskheat.fibers.fiber import Fiber, Payload, build_root, read_root
 from daskheat.fibers.operators import OperatorMethods
@@ -45,6 +46,19 @@ class Tensor(TilingMethods, OperatorMethods):
             f"Tensor({self.rank_ids}, shape={shape}, name={self.name!r}, default={self.default}, "
             f"chunks={self._blocks.tables.npartitions})"
         )
+
+    def _repr_html_(self) -> str:
+        blocks, shape = self._blocks, self.get_shape(authoritative=True)
+        bounds = f"not declared, within {list(blocks.extents)}" if blocks.ndim else []
+        facts = {
+            "Name": self.name,
+            "Rank ids": self.rank_ids,
+            "Shape": bounds if shape is None else shape,
+            "Default": self.default,
+            "Data type": blocks.default.dtype,
+        }
+        chunks = [[run.stop - run.start for run in blocks.ranges(a)] for a in range(blocks.ndim)]
+        return tensor_card(facts, axis_names(self._ranks), chunks)
 
     @classmethod
     def _from_items(cls, rank_ids: Any, items: Any, shape: Any, name: str, default: Any) -> Self:

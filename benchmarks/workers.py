@@ -15,7 +15,7 @@ _RELEASE_SECONDS = 30
 
 
 @contextmanager
-def worker_processes(count: int) -> Iterator[Client]:
+def worker_processes(count: int, **settings: object) -> Iterator[Client]:
     """Start ``count`` single-threaded workers on loopback, without making them the default."""
     with (
         LocalCluster(
@@ -26,6 +26,7 @@ def worker_processes(count: int) -> Iterator[Client]:
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.ERROR,
+            **settings,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

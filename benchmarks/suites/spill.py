@@ -1,11 +1,11 @@
 """R of a 2-D-chunked matrix of twice the workers' combined memory limit, by spilling.
 
+It runs the tiled factorization, which rewrites the whole matrix, and not the streaming one.
 The matrix is persisted first and kept, so most of it is on disk throughout. ``restarts`` counts
 the worker processes that were replaced since the cluster started. ``spilled MiB`` is what the
 workers wrote to disk during the factorization alone. ``error`` compares RᵀRx with AᵀAx.
 """
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,11 +15,11 @@ from tempfile import TemporaryDirectory
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster, Worker
+from distributed import Worker
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
-from benchmarks.workers import persist_on
+from benchmarks.workers import persist_on, worker_processes
 
 WORKERS = 2
 # Dask lets chunks fill 60% of this and kills at 95%. The rest must hold Python and a task.
@@ -45,28 +45,12 @@ def _bytes_spilled(dask_worker: Worker) -> float:
 
 
 @contextmanager
-def _small_workers() -> Iterator[Client]:
+def _on_small_workers(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[list[Contender]]:
     with (
         TemporaryDirectory(prefix="daskheat-spill-") as folder,
-        LocalCluster(
-            n_workers=WORKERS,
-            threads_per_worker=1,
-            memory_limit=MEMORY_LIMIT,
-            local_directory=folder,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.ERROR,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        worker_processes(WORKERS, memory_limit=MEMORY_LIMIT, local_directory=folder) as client,
+        dask.config.set({"array.chunk-size": CHUNK_SIZE}),
     ):
-        yield client
-
-
-@contextmanager
-def _on_small_workers(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[list[Contender]]:
-    with _small_workers() as client, dask.config.set({"array.chunk-size": CHUNK_SIZE}):
         first_pids = set(client.run(os.getpid).values())
         (a,) = persist_on(client, da.random.default_rng(0).standard_normal(shape, chunks=chunks))
         x = np.random.default_rng(1).standard_normal(shape[1])
@@ -86,7 +70,7 @@ def _on_small_workers(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterat
         yield [
             Contender(
                 "daskheat",
-                lambda: dh.linalg.qr(a, mode="r").compute(scheduler=client),
+                lambda: dh.linalg.qr_factor(a).R.compute(scheduler=client),
                 figures,
                 targets=[
                     Target("restarts", "<=", 0),

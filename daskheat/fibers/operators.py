@@ -72,11 +72,20 @@ class OperatorMethods(TensorCore):
         blocks = algebra.overlay(self._aligned(other, "<<"), self._blocks, self._blocks.default)
         return self._result(other, self._ranks, blocks)
 
-    def _spread_over(self, other: TensorCore, wanted: list[str]) -> Blocks:
+    def _cell_extents(self) -> tuple[int, ...]:
+        """Return the extents, for work on every cell from coordinate 0 up to them."""
+        if self._blocks.signed:
+            raise ValueError(
+                "this needs every cell of a rank, but a relative split with pre_halo has negative "
+                "coordinates, which no shape covers; split with relative_coords=False"
+            )
+        return self._extents()
+
+    def _spread_over(self, other: "OperatorMethods", wanted: list[str]) -> Blocks:
         """Return the blocks repeated along the axes that only ``other`` has."""
         own, theirs = axis_names(self._ranks), axis_names(other._ranks)
         axes = [axis for axis, name in enumerate(theirs) if name not in own]
-        extents = other._extents() if axes else ()
+        extents = other._cell_extents() if axes else ()
         blocks = algebra.spread(self._blocks, other._blocks, axes, [extents[a] for a in axes])
         return _in_order(blocks, own + [theirs[a] for a in axes], wanted)
 
@@ -135,7 +144,7 @@ class OperatorMethods(TensorCore):
         blocks = algebra.total(
             self._blocks,
             kept,
-            lambda: math.prod(n for axis, n in enumerate(self._extents()) if axis not in kept),
+            lambda: math.prod(n for axis, n in enumerate(self._cell_extents()) if axis not in kept),
         )
         shape = None if self._shape is None else tuple(self._shape[axis] for axis in kept)
         return self._of(ranks, blocks, shape, self._name)

@@ -141,3 +141,11 @@ def test_a_tiled_product_equals_scipy_and_forms_only_stored_pairs():
 def test_bad_operands(misuse, error, words):
     with pytest.raises(error, match=words):
         misuse(Tensor.from_uncompressed(["M", "K"], [[1, 0], [2, 3]]))
+
+
+def test_work_on_every_cell_refuses_negative_coordinates():
+    tensor = Tensor.from_uncompressed(["K"], [2, 3, 4, 5], default=1)
+    tiles = tensor.split_uniform(2, pre_halo=1, relative_coords=True)
+    for operation in (tiles.sum, lambda: tiles + Tensor.from_uncompressed(["K.1"], [7])):
+        with pytest.raises(ValueError, match="negative coordinates"):
+            operation()

@@ -248,7 +248,8 @@ def _nan_on_failure(func):
 def _module(name, source, functions, creators=None):
     module = ModuleType(name)
     for key, keywords in (functions | (creators or {})).items():
-        func = getattr(source, key)
+        if (func := getattr(source, key, None)) is None:
+            continue  # The oldest NumPy that we support lacks a few of CuPy's names.
         if key in ("cholesky", "solve", "inv", "svd", "eigh", "eigvalsh"):
             func = _nan_on_failure(func)
         setattr(module, key, _offer(func, key, keywords, allow_host=key not in functions))

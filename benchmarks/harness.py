@@ -48,8 +48,6 @@ class Contender:
     run: Callable[[], Any]
     #: Named figures of one result, such as its error. Not timed.
     metrics: Callable[[Any], Mapping[str, float]] = lambda result: {}
-    #: More figures, worked out from the best time and the metrics.
-    derived: Callable[[dict[str, float]], Mapping[str, float]] = lambda figures: {}
     #: Entered around every run, outside the timing. The result is dropped before it is left.
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     targets: Sequence[Target] = ()
@@ -62,6 +60,8 @@ class Contender:
     once: bool = False
     #: Other work at the machine's best rate; the others' Gflop/s are given as a share of it.
     yardstick: bool = False
+    #: More figures, worked out from the best time and the metrics.
+    derived: Callable[[dict[str, float]], Mapping[str, float]] = lambda figures: {}
 
 
 @dataclass(frozen=True)

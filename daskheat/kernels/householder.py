@@ -170,3 +170,9 @@ def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> 
         _reflect(rows, v, t, max(1, len(rows) - zero_rows), adjoin=False)
         zero_rows = 0
     return tile
+
+
+@one_blas_thread()
+def project(q: Chunk, tile: Chunk) -> Chunk:
+    """Return the adjoint of an explicit m by m Q times a tile. 2m²w flops."""
+    return product(q, tile, adjoin_a=True)

@@ -6,59 +6,29 @@ from typing import Any
 
 import dask
 import dask.array as da
-from dask.task_spec import List, TaskRef
 
 from daskheat.arguments import as_dense, require_known_chunks, require_same_device
 from daskheat.display.cards import qr_card
 from daskheat.graph import Graph, meta_like
-from daskheat.kernels import householder
-from daskheat.kernels.matrices import identity, zeros
-from daskheat.layouts.cuts import Sizes, spans
+from daskheat.kernels.matrices import zeros
+from daskheat.layouts.cuts import Sizes
 from daskheat.layouts.qr_plan import (
     Panel,
-    Step,
     cut_evenly,
-    leading_rows,
     panels,
     qr_tiles,
-    steps,
     strip_sizes,
 )
 from daskheat.linalg.operands import element_budget, working_dtype
 from daskheat.linalg.strips import Strip, emit_matrix
-
-
-def _reflectors_of(step: Step, name: str) -> Any:
-    return List(*(TaskRef((name, number)) for number in step.numbers))
-
-
-def _sweep_qh(graph: Graph, label: str, reflectors: str, plan: list[Panel], strip: Strip) -> None:
-    """Multiply a strip by these panels' Qᴴ: in each, leaves first, then up the tree."""
-    for step in steps(plan):
-        spec, refs = strip.read(step.rows)
-        arguments = _reflectors_of(step, reflectors), step.is_root, spec, *refs
-        index = step.numbers[0], strip.columns.start
-        strip.write(step.rows, graph.add(label, index, householder.apply_qh, *arguments))
-
-
-def _sweep_q(graph: Graph, label: str, reflectors: str, plan: list[Panel], strip: Strip) -> None:
-    """Multiply a strip by these panels' Q, in the opposite order. Zero tiles stay as they are."""
-    for step in reversed(steps(plan)):
-        spec, refs = strip.read(step.rows)
-        if refs:
-            arguments = _reflectors_of(step, reflectors), spec, *refs
-            index = step.numbers[0], strip.columns.start
-            strip.write(step.rows, graph.add(label, index, householder.apply_q, *arguments))
-
-
-def _factor_panel(graph: Graph, panel: Panel, strip: Strip) -> None:
-    """Add a panel's reflectors, and leave its part of R in ``strip``."""
-    for node in panel.nodes:
-        spec, refs = strip.read(node.rows)
-        index, is_root = (node.number,), node is panel.nodes[-1]
-        key = graph.add("qr-panel", index, householder.factor, spec, is_root, *refs)
-        key = graph.add("qr-triangle", index, householder.triangle_of, TaskRef(key))
-        strip.write(leading_rows(node.rows, len(panel.columns)), key)
+from daskheat.linalg.sweeps import (
+    diagonal_sizes,
+    factor_panel,
+    project,
+    q_strips,
+    sweep_q,
+    sweep_qh,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,7 +98,7 @@ def multiply(
     dtype, (rows, columns) = working_dtype(factors.R, b), factors._tiles
     budget = max(1, factors._budget * factors.R.dtype.itemsize // dtype.itemsize)
     sizes = strip_sizes(b.shape[1], rows, max(columns), budget) or (0,)
-    label, sweep = ("qr-apply-qh", _sweep_qh) if adjoint else ("qr-apply-q", _sweep_q)
+    label, sweep = ("qr-apply-qh", sweep_qh) if adjoint else ("qr-apply-q", sweep_q)
     graph = Graph([factors._reflectors, b], label, row_chunks, sizes, budget)
     strips = Strip.of(graph, "qr", [b], sizes, dtype)
     for strip in strips:
@@ -145,18 +115,28 @@ def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactor
     """Factor a matrix, on ``tiles`` if given. 2mn² - 2n³/3 flops if it is tall."""
     dtype, (m, n) = working_dtype(a), a.shape
     budget = element_budget(dtype, a)
-    tiles = tiles or qr_tiles(a.chunks[0], n, budget)
+    given, tiles = tiles, tiles or qr_tiles(a.chunks[0], n, budget)
     plan = list(panels(*tiles, budget))
-    graph = Graph([a], "qr", tiles, budget)
+    graph = Graph([a], "qr", tiles, budget, given is None)
     strips = Strip.of(graph, "qr", [a], tiles[1], dtype)
-    for j, strip in enumerate(strips):
-        _sweep_qh(graph, "qr-update", graph.name("qr-panel"), plan[:j], strip)
+    diagonal, meta = diagonal_sizes(plan, m), meta_like(a, dtype)
+    # One product with a small explicit Q then takes fewer flops than the reflectors, and no copy.
+    explicit = not given and len(tiles[0]) == 1 and n >= 4 * m > 0 and m * m <= budget
+    for j, strip in enumerate(strips[: len(plan)] if explicit else strips):
+        sweep_qh(graph, "qr-update", graph.name("qr-panel"), plan[:j], strip)
         if j < len(plan):
-            _factor_panel(graph, plan[j], strip)
+            factor_panel(graph, plan[j], strip)
             strip.clear(range(strip.columns.stop, m))
-    diagonal = [min(panel.columns.stop, m) - panel.columns.start for panel in plan]
-    meta = meta_like(a, dtype)
-    chunks = emit_matrix(graph, "qr-r", strips, tuple(diagonal) or (0,), meta, 4 * budget)
+    if explicit:
+        project(
+            graph,
+            q_strips(graph, graph.name("qr-panel"), plan, m, diagonal, meta),
+            strips[len(plan) :],
+            m,
+            dtype,
+        )
+        diagonal = (m,)
+    chunks = emit_matrix(graph, "qr-r", strips, diagonal or (0,), meta, 4 * budget)
     count = sum(len(panel.nodes) for panel in plan)
     reflectors = graph.objects("qr-panel", count)
     return QRFactorization(
@@ -165,19 +145,14 @@ def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactor
 
 
 def form_q(factors: QRFactorization, row_chunks: Sizes, complete: bool) -> da.Array:
-    """Multiply out the reduced or the complete Q. Its column chunks refine R's row chunks."""
+    """Multiply out the reduced or the complete Q."""
     (m, n), meta, budget = factors.shape, meta_like(factors.R), factors._budget
-    sizes = tuple(filter(None, factors.R.chunks[0]))
+    sizes = diagonal_sizes(factors._panels, m)
     if complete and m > n:
         widest = max(strip_sizes(m - n, factors._tiles[0], max(sizes, default=1), budget))
         sizes += cut_evenly(m - n, min(widest, isqrt(budget)))
     graph = Graph([factors._reflectors], "qr-q", row_chunks, sizes)
-    strips = [Strip(graph, "qr", m, columns, meta.dtype) for columns in spans(sizes or (0,))]
-    for j, strip in enumerate(strips if sizes else ()):
-        columns = strip.columns
-        strip.write([columns], graph.add("qr-unit", (j,), identity, meta, len(columns)))
-        # Later panels act on rows that are still zero.
-        _sweep_q(graph, "qr-form-q", factors._reflectors.name, factors._panels[: j + 1], strip)
+    strips = q_strips(graph, factors._reflectors.name, factors._panels, m, sizes, meta)
     return graph.array(
         "qr-q", emit_matrix(graph, "qr-q", strips, row_chunks, meta, 2 * budget), meta
     )

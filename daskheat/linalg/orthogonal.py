@@ -67,7 +67,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     Q : dask.array.Array
         Orthonormal columns, in ``a``'s row chunks.
     R : dask.array.Array
-        Upper triangular with a real, non-negative diagonal, in square chunks along it.
+        Upper triangular with a real, non-negative diagonal. Its chunks follow the tiles.
 
     See Also
     --------

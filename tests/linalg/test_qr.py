@@ -63,7 +63,7 @@ def hard_matrices(shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
-@pytest.mark.parametrize("shape", [(400, 12), (33, 33), (15, 40)])
+@pytest.mark.parametrize("shape", [(200, 12), (33, 33), (15, 40), (12, 60)])
 def test_hard_matrices(device, shape, dtype):
     for a in hard_matrices(shape, dtype):
         x = device.array(a, (7, 5))
@@ -84,7 +84,7 @@ def test_streamed_r_has_a_tiny_backward_error_on_hard_matrices(device, dtype):
         np.testing.assert_allclose(ours, true, rtol=0, atol=10 * 24 * roundoff(dtype) * true[0])
 
 
-@pytest.mark.parametrize("shape", [(700, 600), (300, 900), (9000, 70), (2400, 290)])
+@pytest.mark.parametrize("shape", [(700, 600), (300, 900), (520, 2100), (9000, 70), (2400, 290)])
 def test_default_tiles(shape):
     a = with_condition(shape, 1e12)
     x = da.from_array(a, (250, 130))
@@ -135,7 +135,7 @@ def test_batch_of_middling_matrices(mode):
         assert_is_qr(*parts)
 
 
-@given(st.sampled_from([(60, 7), (13, 13), (9, 15)]), budgets, st.data())
+@given(st.sampled_from([(60, 7), (13, 13), (9, 15), (5, 30)]), budgets, st.data())
 def test_nan_spreads_as_in_numpy(device, shape, budget, data):
     a = random_data(shape)
     a[tuple(data.draw(st.integers(0, side - 1)) for side in shape)] = np.nan

@@ -12,13 +12,17 @@ CODE := daskheat tests benchmarks examples docs/conf.py
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: demo test lint format docs bench
+.PHONY: demo test test-oldest lint format docs bench
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
 
 test: lint docs
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-oldest: $(VENV)/dev.stamp
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/oldest --requirement requirements-oldest.txt
+	PYTHONPATH=$(abspath $(VENV)/oldest) $(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check $(CODE)

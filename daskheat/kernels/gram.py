@@ -13,6 +13,8 @@ from daskheat.kernels.namespace import Chunk, namespace, on_host
 from daskheat.kernels.triangular import cholesky_factor, solve_left
 
 _LEAST_EIGENVALUE = 0.25
+# On wider tiles LAPACK's Householder QR is as fast as a second pass, or faster.
+_WIDEST_SECOND_PASS = 256
 # The second pass takes rows in slabs of about this many elements, which stay in the cache.
 _SLAB_ELEMENTS = 2**18
 
@@ -60,6 +62,8 @@ def gram_triangle(tile: Chunk) -> Chunk | None:
         return None
     if _is_well_conditioned(gram):
         return first.T
+    if on_host(tile) and n > _WIDEST_SECOND_PASS:
+        return None
     if bool((first.diagonal().real ** 2 < float(64 * info.eps) * squares).any()):
         return None
     width = max(4 * n, _SLAB_ELEMENTS // n) if on_host(tile) else m

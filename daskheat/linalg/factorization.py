@@ -128,13 +128,8 @@ def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactor
             factor_panel(graph, plan[j], strip)
             strip.clear(range(strip.columns.stop, m))
     if explicit:
-        project(
-            graph,
-            q_strips(graph, graph.name("qr-panel"), plan, m, diagonal, meta),
-            strips[len(plan) :],
-            m,
-            dtype,
-        )
+        q = q_strips(graph, graph.name("qr-panel"), plan, m, diagonal, meta)
+        project(graph, q, strips[len(plan) :], m, dtype)
         diagonal = (m,)
     chunks = emit_matrix(graph, "qr-r", strips, diagonal or (0,), meta, 4 * budget)
     count = sum(len(panel.nodes) for panel in plan)

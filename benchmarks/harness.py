@@ -106,12 +106,14 @@ def measure(suite: str, job: Job, options: Options) -> list[Row]:
         contenders = [c for c in everyone if not (c.slow and options.skip_slow)]
         rows = [_inspect(suite, job, contender) for contender in contenders]  # also the warm-up
         # Taking turns lets a drift in the machine's speed reach all contenders alike.
-        for _ in range(options.repeat):
-            for contender, row in zip(contenders, rows, strict=True):
+        # Every other round goes backwards, since a run is slowed by what the one before left.
+        turns = list(zip(contenders, rows, strict=True))
+        for round_number in range(options.repeat):
+            for contender, row in turns[::-1] if round_number % 2 else turns:
                 if not contender.once:
                     row.all_seconds.append(_time(contender, options))
                     row.seconds = min(row.all_seconds)
-    _compare(list(zip(contenders, rows, strict=True)), options)
+    _compare(turns, options)
     return rows
 
 

@@ -1,7 +1,9 @@
 """The one place that names tasks and makes Dask arrays of them."""
 
+import gc
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import dask
@@ -33,6 +35,18 @@ def block_budget(*arrays: da.Array) -> int:
     """
     biggest = (math.prod(x.chunksize) * x.dtype.itemsize for x in arrays)
     return max([chunk_size_limit(), *(size for size in biggest if not math.isnan(size))])
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the cycle collector, which would scan a large, growing graph again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Graph:

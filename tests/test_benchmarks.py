@@ -28,7 +28,16 @@ def test_contenders_take_turns_and_the_best_times_are_compared(monkeypatch):
     ]
     job = Job("job", lambda: nullcontext(contenders))
     rows = harness.measure("suite", job, Options(repeat=2, skip_slow=True))
-    assert [name for name, _ in log] == ["ours", "peer", *["ours", "peer", "best"] * 2]
+    assert [name for name, _ in log] == [
+        "ours",
+        "peer",
+        "ours",
+        "peer",
+        "best",
+        "best",
+        "peer",
+        "ours",
+    ]
     ours = rows[0]
     assert (ours.seconds, ours.ratios) == (2, {"peer": 3})
     assert (ours.metrics["Gflop/s"], ours.metrics["% of best"]) == (2, 25)

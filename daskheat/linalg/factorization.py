@@ -9,7 +9,7 @@ import dask.array as da
 
 from daskheat.arguments import as_dense, require_known_chunks, require_same_device
 from daskheat.display.cards import qr_card
-from daskheat.graph import Graph, meta_like
+from daskheat.graph import Graph, meta_like, without_collection
 from daskheat.kernels.matrices import zeros
 from daskheat.layouts.cuts import Sizes
 from daskheat.layouts.qr_plan import (
@@ -91,6 +91,7 @@ class QRFactorization:
         return multiply(self, b, b.chunks[0], adjoint=adjoint)
 
 
+@without_collection()
 def multiply(
     factors: QRFactorization, b: da.Array, row_chunks: Sizes, *, adjoint: bool = False
 ) -> da.Array:
@@ -111,6 +112,7 @@ def multiply(
     )
 
 
+@without_collection()
 def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactorization:
     """Factor a matrix, on ``tiles`` if given. 2mn² - 2n³/3 flops if it is tall."""
     dtype, (m, n) = working_dtype(a), a.shape
@@ -139,6 +141,7 @@ def factorize(a: da.Array, tiles: tuple[Sizes, Sizes] | None = None) -> QRFactor
     )
 
 
+@without_collection()
 def form_q(factors: QRFactorization, row_chunks: Sizes, complete: bool) -> da.Array:
     """Multiply out the reduced or the complete Q."""
     (m, n), meta, budget = factors.shape, meta_like(factors.R), factors._budget

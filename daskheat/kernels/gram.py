@@ -54,6 +54,10 @@ def gram_triangle(tile: Chunk) -> Chunk | None:
     xp, (m, n), info = namespace(tile), tile.shape, np.finfo(tile.dtype)
     # With Aᵀ = L Qᵀ, R is Lᵀ. A row-major tile is then column-major, and needs no copy.
     wide = tile.T
+    one_pass_only = on_host(tile) and n > _WIDEST_SECOND_PASS
+    # If a quarter of the columns fail the test, so would all: a sixteenth of the work tells.
+    if one_pass_only and not _is_well_conditioned(_row_gram(wide[: n // 4])):
+        return None
     gram = _row_gram(wide)
     squares = gram.diagonal().real
     in_range = (squares > float(info.tiny / info.eps**2)) & (squares < float(info.max * info.eps))
@@ -62,7 +66,7 @@ def gram_triangle(tile: Chunk) -> Chunk | None:
         return None
     if _is_well_conditioned(gram):
         return first.T
-    if on_host(tile) and n > _WIDEST_SECOND_PASS:
+    if one_pass_only:
         return None
     if bool((first.diagonal().real ** 2 < float(64 * info.eps) * squares).any()):
         return None

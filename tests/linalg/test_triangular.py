@@ -21,6 +21,17 @@ options = st.fixed_dictionaries(
 )
 
 
+def scipy_solution(a, b, **options):
+    """Loop over the batch, which older SciPy does not take."""
+    a, b = np.asarray(a), np.asarray(b)
+    if a.ndim == 2 and b.ndim <= 2:
+        return scipy.linalg.solve_triangular(a, b, **options)
+    return np.vectorize(
+        lambda matrix, side: scipy.linalg.solve_triangular(matrix, side, **options),
+        signature="(n,n),(n)->(n)" if b.ndim == 1 else "(n,n),(n,k)->(n,k)",
+    )(a, b)
+
+
 def dominant(n, dtype="float64", seed=0, batch=()):
     return random_data((*batch, n, n), dtype, seed) / (n + 8) + 2 * np.eye(n, dtype=dtype)
 
@@ -34,7 +45,7 @@ def test_equals_scipy_and_ignores_the_other_triangle(device, data, n, batches, h
     dtype = np.result_type(a, b if b.dtype.kind in "fc" else "float64")
     expected = np.empty((*np.broadcast_shapes(*batches), n, *columns), dtype)
     if expected.size:
-        expected[...] = scipy.linalg.solve_triangular(a.astype(dtype), b.astype(dtype), **how)
+        expected[...] = scipy_solution(a.astype(dtype), b.astype(dtype), **how)
     unused = np.tri(n, k=how["unit_diagonal"] - 1, dtype=bool)
     a[..., unused.T if how["lower"] else unused] = data.draw(st.sampled_from([np.nan, np.inf, 0]))
     left, right = (device.array(v, data.draw(chunkings(v.shape, 3))) for v in (a, b))
@@ -52,7 +63,7 @@ def test_equals_scipy_and_ignores_the_other_triangle(device, data, n, batches, h
 def test_full_size_tiles(shape, k):
     a, b = dominant(shape[-1], batch=shape[:-2]), random_data((shape[-1], k))
     x = NUMPY.compute(NUMPY.array(a, 300).heat.solve_triangular(b), scheduler="threads")
-    np.testing.assert_allclose(x, scipy.linalg.solve_triangular(a, b), rtol=0, atol=1e-14)
+    np.testing.assert_allclose(x, scipy_solution(a, b), rtol=0, atol=1e-14)
 
 
 @pytest.mark.parametrize("lower", [False, True])
@@ -81,7 +92,7 @@ def test_a_nan_reaches_only_the_rows_that_depend_on_it(device, lower):
     b[5, 0] = a[9, 8] = a[2, 3] = np.nan
     with chunk_size("128B"):
         x = dh.linalg.solve_triangular(device.array(a, 4), device.array(b, 4), lower=lower)
-    expected = scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+    expected = scipy_solution(a, b, lower=lower, check_finite=False)
     np.testing.assert_allclose(device.compute(x), expected, atol=1e-14)
 
 

@@ -26,7 +26,8 @@ def as_square(a: Any) -> da.Array:
     require_known_chunks(array, "a")
     if array.shape[-1] != array.shape[-2]:
         raise np.linalg.LinAlgError(
-            f"a must be square in its last two axes, got shape {array.shape}"
+            f"a must be square in its last two axes, got shape {array.shape}; "
+            "lstsq and svd take rectangular matrices"
         )
     return array
 

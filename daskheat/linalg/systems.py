@@ -11,7 +11,7 @@ from daskheat.layouts.cuts import Chunks, Sizes
 from daskheat.layouts.qr_plan import regroup
 from daskheat.linalg.batches import is_small_batch, map_matrices, map_stacks
 from daskheat.linalg.lu import Elimination
-from daskheat.linalg.operands import as_matrices, element_budget, working_dtype
+from daskheat.linalg.operands import as_square, element_budget, working_dtype
 from daskheat.rechunking import empty_array, rechunk_exactly
 
 
@@ -58,7 +58,7 @@ def solve(a: Any, b: Any) -> da.Array:
     >>> dh.linalg.solve(a, da.arange(1, 5, chunks=3)).compute()
     array([4., 3., 2., 1.])
     """
-    a, b = _as_square(a), as_dense(b, "b")
+    a, b = as_square(a), as_dense(b, "b")
     require_known_chunks(b, "b")
     require_same_device(a=a, b=b)
     if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
@@ -100,7 +100,7 @@ def inv(a: Any) -> da.Array:
     array([[ 1. , -0.5],
            [-1. ,  1. ]])
     """
-    return _solve(_as_square(a), None)
+    return _solve(as_square(a), None)
 
 
 def det(a: Any) -> da.Array:
@@ -128,7 +128,7 @@ def det(a: Any) -> da.Array:
     >>> float(dh.linalg.det(da.from_array([[0, 2], [4, 1]], chunks=1)))
     -8.0
     """
-    return _determinant(_as_square(a), logarithm=False)[0]
+    return _determinant(as_square(a), logarithm=False)[0]
 
 
 def slogdet(a: Any) -> SlogdetResult:
@@ -156,18 +156,7 @@ def slogdet(a: Any) -> SlogdetResult:
     >>> float(sign), round(float(log), 2)
     (-1.0, 1381.55)
     """
-    return SlogdetResult(*_determinant(_as_square(a), logarithm=True))
-
-
-def _as_square(a: Any) -> da.Array:
-    matrices = as_matrices(a)
-    require_known_chunks(matrices, "a")
-    if matrices.shape[-2] != matrices.shape[-1]:
-        raise np.linalg.LinAlgError(
-            f"the last two dimensions of a must be square, got shape {matrices.shape}; "
-            "lstsq and svd take rectangular matrices"
-        )
-    return matrices
+    return SlogdetResult(*_determinant(as_square(a), logarithm=True))
 
 
 def _determinant(a: da.Array, *, logarithm: bool) -> list[da.Array]:

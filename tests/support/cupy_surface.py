@@ -91,3 +91,31 @@ min(axis,out,keepdims) nonzero prod(axis,dtype,out,keepdims) ravel repeat reshap
 searchsorted sort(axis,kind) squeeze std(axis,dtype,out,ddof,keepdims) sum(axis,dtype,out,keepdims)
 swapaxes trace transpose var(axis,dtype,out,ddof,keepdims) view(dtype)
 """)
+
+CUBLAS = _parse("gemm syrk")
+SCIPY_LINALG = _parse("lu_factor solve_triangular")
+
+#: Functions and methods that launch nothing: they return a view, or a fact about an array.
+VIEWS = set(
+    _parse("""
+array_split as_strided atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to can_cast
+diagonal empty empty_like expand_dims flip fliplr flipud imag iscomplexobj isfortran isrealobj
+matrix_transpose may_share_memory moveaxis ndim permute_dims real result_type rollaxis rot90 shape
+size sliding_window_view split squeeze swapaxes transpose view
+""")
+)
+
+#: Those that move values and do no arithmetic, unless they cast.
+COPIES = set(
+    _parse("""
+append array asanyarray asarray ascontiguousarray asfortranarray astype choose column_stack compress
+concat concatenate copy delete diag diagflat dstack flatten full full_like hstack meshgrid ones_like
+pad ravel repeat reshape roll select stack take_along_axis tile tril triu vstack where zeros_like
+""")
+)
+
+#: Those that cuBLAS computes.
+PRODUCTS = set(_parse("dot einsum inner matmul tensordot"))
+
+#: Those that change their first argument.
+WRITERS = set(_parse("at put put_along_axis putmask sort"))

@@ -61,12 +61,6 @@ def test_results_stay_on_the_device():
     assert sizeof(a) == HOST.nbytes
 
 
-def test_failed_factorizations_give_nan():
-    zero = xp.zeros((2, 2))
-    for result in (xp.linalg.cholesky(zero), xp.linalg.inv(zero), xp.linalg.solve(zero, zero)):
-        assert xp.isnan(result).all()
-
-
 def test_dask_works_on_each_device(device):
     def work(x):
         return (x @ x.T)[[2, 0]].sum(axis=0) + x.mean() + np.concatenate([x, x])[3:7, 1]

@@ -1,23 +1,16 @@
-"""A strict stand-in for CuPy, so that the device path runs without a GPU.
-
-`xp` plays ``cupy`` and `DeviceArray` plays ``cupy.ndarray``. They offer only what CuPy offers,
-and raise on any conversion to NumPy or mixing with it. As in CuPy, ``xp.asarray`` uploads, an
-index may be a NumPy array, and ``float``, ``int`` and ``bool`` read one element. Tests alone
-read an array back, with `to_host`.
-"""
+"""The stand-in's array, and the wrapping that makes a device function of one of NumPy's."""
 
 import operator
 from functools import reduce
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
-from dask.array import dispatch
-from dask.array.backends import _nannumel, _numel_arraylike
-from dask.array.chunk_types import register_chunk_type
-from dask.base import normalize_token
-from dask.sizeof import sizeof
 
 from tests.support import cupy_surface as surface
+from tests.support.standin import subnormals
+from tests.support.standin.calls import observed
+
+xp = ModuleType("standin")
 
 
 def to_host(array):
@@ -44,34 +37,43 @@ def _wrap(value):
     return value
 
 
-def _offer(func, name, keywords=None, allow_host=False):
-    """Make a device function of NumPy's ``func``, with only CuPy's ``keywords``."""
+def offer(func, path, keywords=None, allow_host=False, accepts=None):
+    """Make CuPy's function ``path`` of NumPy's ``func``, with only CuPy's ``keywords``.
+
+    ``accepts`` refuses the operands that NumPy would convert or broadcast, and CuPy does not.
+    """
+    run = subnormals.as_compiled(func, path)
+    keywords = None if keywords is None else frozenset(keywords)
 
     def offered(*args, **kwargs):
-        if keywords is not None and (extra := set(kwargs) - set(keywords)):
-            raise TypeError(f"CuPy's {name} takes no keyword {sorted(extra)}")
+        if keywords is not None and not keywords.issuperset(kwargs):
+            raise TypeError(f"{path} takes no keyword {sorted(set(kwargs) - keywords)}")
+        if accepts and not accepts(*args):
+            raise TypeError(f"{path} does not take these operands")
         bare = {key: _unwrap(value, allow_host) for key, value in kwargs.items()}
+        # An upload is cast on the host.
+        call = func if allow_host and not (args and isinstance(args[0], DeviceArray)) else run
         with np.errstate(all="ignore"):  # A GPU raises no floating-point warnings.
-            result = func(*_unwrap(args, allow_host), **bare)
+            result = call(*_unwrap(args, allow_host), **bare)
         for given in (*args, *kwargs.values()):
             if isinstance(given, DeviceArray) and given._values is result:
                 return given
         return _wrap(result)
 
-    offered.__name__ = offered.__qualname__ = name
-    return offered
+    return observed(path)(offered)
 
 
 def _is_operand(value):
     return isinstance(value, DeviceArray | np.ndarray | np.generic | int | float | complex)
 
 
-class _Ufunc:
+class Ufunc:
     def __init__(self, ufunc):
         self._ufunc = ufunc
         self.__name__ = ufunc.__name__
-        self._call = _offer(ufunc, self.__name__, ("out", "dtype", "casting"))
-        self.outer = _offer(ufunc.outer, "outer", ("out", "dtype", "casting"))
+        path, keywords = f"cupy.{self.__name__}", ("out", "dtype", "casting")
+        self._call = offer(ufunc, path, keywords)
+        self.outer = offer(ufunc.outer, f"{path}.outer", keywords)
 
     def __call__(self, *args, **kwargs):
         for operand in args[: self._ufunc.nin]:
@@ -85,10 +87,10 @@ class _Ufunc:
         if self.__name__ not in surface.UFUNC_METHODS[method]:
             raise NotImplementedError(f"CuPy has no {self.__name__}.{method}")
         keywords = ("axis", "dtype", "out", "keepdims")
-        return _offer(getattr(self._ufunc, method), method, keywords)
+        return offer(getattr(self._ufunc, method), f"cupy.{self.__name__}.{method}", keywords)
 
     def __reduce__(self):
-        return _Ufunc, (self._ufunc,)
+        return Ufunc, (self._ufunc,)
 
 
 class DeviceArray:
@@ -127,6 +129,7 @@ class DeviceArray:
             return NotImplemented
         return offered(*args, **kwargs)
 
+    @observed("cupy.ndarray.__getitem__")
     def __getitem__(self, key):
         key = _unwrap(key, allow_host=True)
         key = key if isinstance(key, tuple) else (key,)
@@ -135,11 +138,13 @@ class DeviceArray:
             key = (*key, ...)
         return DeviceArray(self._values[key])
 
+    @observed("cupy.ndarray.__setitem__")
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):
             raise TypeError("a list was assigned to a device array; upload it with xp.asarray")
         with np.errstate(all="ignore"):
-            self._values[_unwrap(key, allow_host=True)] = _unwrap(value)
+            value = subnormals.as_stored(_unwrap(value), self.dtype)
+            self._values[_unwrap(key, allow_host=True)] = value
 
     def __iter__(self):
         return map(self.__getitem__, range(len(self)))
@@ -153,6 +158,7 @@ class DeviceArray:
     def __format__(self, spec):
         return format(self._values, spec)
 
+    @observed("cupy.ndarray.take")
     def take(self, indices, axis=None, out=None):
         indices = _unwrap(indices, allow_host=True)
         return _wrap(self._values.take(indices, axis, _unwrap(out)))
@@ -163,6 +169,7 @@ class DeviceArray:
     def __dlpack_device__(self):
         return self._values.__dlpack_device__()
 
+    @observed("cupy.ndarray.item")
     def item(self):
         return self._values.item()
 
@@ -178,7 +185,7 @@ class DeviceArray:
 
 
 def _operator(ufunc, reflected=False, in_place=False):
-    call = _Ufunc(ufunc)
+    call = Ufunc(ufunc)
 
     def apply(self, other):
         if not _is_operand(other):
@@ -192,7 +199,7 @@ def _operator(ufunc, reflected=False, in_place=False):
 
 def _part(name):
     def write(self, value):
-        setattr(self._values, name, _unwrap(value))
+        getattr(self, name)[...] = value
 
     return property(lambda self: _wrap(getattr(self._values, name)), write)
 
@@ -203,13 +210,13 @@ def _array_members():
     for name in ("T", "mT", "real", "imag"):
         yield name, _part(name)
     for name, keywords in surface.METHODS.items():
-        yield name, _offer(getattr(np.ndarray, name), name, keywords)
+        yield name, offer(getattr(np.ndarray, name), f"cupy.ndarray.{name}", keywords)
     yield "__len__", lambda self: len(self._values)
     for kind in (bool, int, float, complex):
         yield f"__{kind.__name__}__", lambda self, kind=kind: kind(self.item())
     unary = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
     for name, ufunc in unary.items():
-        yield f"__{name}__", _offer(ufunc, name)
+        yield f"__{name}__", offer(ufunc, f"cupy.{ufunc.__name__}")
     comparisons = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
     for name, ufunc in (comparisons | {"gt": np.greater, "ge": np.greater_equal}).items():
         yield f"__{name}__", _operator(ufunc)
@@ -228,113 +235,3 @@ def _array_members():
 
 for _name, _member in _array_members():
     setattr(DeviceArray, _name, _member)
-
-
-def _nan_on_failure(func):
-    """cuSOLVER's failures are ignored by default, and leave NaN in the result."""
-
-    def quiet(a, *args, **kwargs):
-        try:
-            return func(a, *args, **kwargs)
-        except np.linalg.LinAlgError:
-            # Wrong shapes raise again here.
-            harmless = np.broadcast_to(np.eye(*a.shape[-2:], dtype=a.dtype), a.shape)
-            result = func(harmless, *args, **kwargs)
-        for part in result if isinstance(result, tuple) else (result,):
-            part[...] = np.nan
-        return result
-
-    return quiet
-
-
-def _module(name, source, functions, creators=None):
-    module = ModuleType(name)
-    for key, keywords in (functions | (creators or {})).items():
-        if (func := getattr(source, key, None)) is None:
-            continue  # The oldest NumPy that we support lacks a few of CuPy's names.
-        if key in ("cholesky", "solve", "inv", "svd", "eigh", "eigvalsh"):
-            func = _nan_on_failure(func)
-        setattr(module, key, _offer(func, key, keywords, allow_host=key not in functions))
-    return module
-
-
-def _uploading(convert):
-    """An upload copies, so the device array never shares memory with the host's."""
-
-    def upload(a, *args, **kwargs):
-        return convert(a.copy(order="K") if isinstance(a, np.ndarray) else a, *args, **kwargs)
-
-    return upload
-
-
-def _sliding_window_view(x, window_shape, axis):
-    """CuPy sorts the axes, and leaves the widths in their order."""
-    axes = sorted(np.lib.array_utils.normalize_axis_tuple(axis, x.ndim))
-    return _wrap(np.lib.stride_tricks.sliding_window_view(x._values, window_shape, axes))
-
-
-def _tighten(module):
-    """Refuse the operands that NumPy would convert or broadcast, and CuPy does not."""
-
-    def check(owner, name, accepts):
-        func = getattr(owner, name)
-
-        def checked(*args, **kwargs):
-            if not accepts(*args):
-                raise TypeError(f"CuPy's {name} does not take these operands")
-            result = func(*args, **kwargs)
-            return tuple(result) if isinstance(result, tuple) else result  # No named fields.
-
-        setattr(owner, name, checked)
-
-    def on_device(*arrays):
-        return all(isinstance(array, DeviceArray) for array in arrays)
-
-    for name in ("where", "clip", "moveaxis", "broadcast_to", "repeat", "cumsum", "copyto"):
-        check(module, name, lambda first, *_: on_device(first))
-    for name in ("stack", "concatenate"):
-        check(module, name, lambda arrays, *_: on_device(*arrays))
-    for name in ("qr", "svd", "cholesky"):
-        check(module.linalg, name, lambda a, *_: on_device(a))
-    check(module.linalg, "solve", lambda a, b: b.ndim == 1 or a.shape[:-1] == b.shape[:-1])
-    module.lib.stride_tricks.sliding_window_view = _sliding_window_view
-
-
-def _build_namespace():
-    module = _module("standin", np, surface.FUNCTIONS, surface.CREATORS)
-    vars(module).update({name: getattr(np, name) for name in surface.SHARED})
-    for name, value in vars(np).items():
-        if isinstance(value, np.ufunc) and name[0] != "_" and name not in surface.MISSING_UFUNCS:
-            setattr(module, name, _Ufunc(value))
-    for name in ("array", "asarray", "asanyarray"):
-        setattr(module, name, _uploading(getattr(module, name)))
-    module.take = DeviceArray.take
-    module.ndarray = DeviceArray
-    module.linalg = _module("standin.linalg", np.linalg, surface.LINALG)
-    module.linalg.LinAlgError = np.linalg.LinAlgError
-    module.fft = _module("standin.fft", np.fft, surface.FFT, surface.FFT_CREATORS)
-    module.lib = ModuleType("standin.lib")
-    module.lib.stride_tricks = _module(
-        "standin.lib.stride_tricks", np.lib.stride_tricks, surface.STRIDE_TRICKS
-    )
-    module.from_dlpack = lambda tensor: DeviceArray(np.from_dlpack(tensor))
-    _tighten(module)
-    return module
-
-
-xp = _build_namespace()
-
-register_chunk_type(DeviceArray)
-dispatch.concatenate_lookup.register(DeviceArray, xp.concatenate)
-dispatch.tensordot_lookup.register(DeviceArray, xp.tensordot)
-dispatch.take_lookup.register(DeviceArray, xp.take)
-dispatch.empty_lookup.register(DeviceArray, xp.empty)
-dispatch.numel_lookup.register(DeviceArray, _numel_arraylike)
-dispatch.nannumel_lookup.register(DeviceArray, _nannumel)
-sizeof.register(DeviceArray, lambda array: array.nbytes)
-normalize_token.register(DeviceArray, lambda array: ("standin", normalize_token(array._values)))
-
-
-@dispatch.einsum_lookup.register(DeviceArray)
-def _einsum(*args, casting=None, order=None, **kwargs):
-    return xp.einsum(*args, **kwargs)

@@ -7,6 +7,7 @@ from daskheat import linalg
 from daskheat.cluster.collectives import all_gather, all_reduce, reduce_scatter
 from daskheat.cluster.placement import place
 from daskheat.cluster.shapes import CollectiveShape
+from daskheat.core.serializers import register as _register_serializer
 from daskheat.interop.accessor import register as _register_accessor
 from daskheat.interop.devices import to_cpu, to_gpu
 from daskheat.interop.torch.arrays import from_torch, to_torch
@@ -54,3 +55,4 @@ __all__ = [
 ]
 
 _register_accessor()
+_register_serializer()

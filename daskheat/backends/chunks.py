@@ -36,6 +36,11 @@ def is_dense(chunk: Chunk) -> bool:
     )
 
 
+def on_device(value: Any) -> bool:
+    """Tell whether ``value``, which may be anything, is a dense array that is not NumPy's."""
+    return hasattr(type(value), "strides") and not on_host(value) and is_dense(value)
+
+
 def require_dense_chunk(chunk: Chunk, name: str = "the array") -> None:
     """Raise a `TypeError` that names the type of a chunk that is not `is_dense`."""
     if not is_dense(chunk):

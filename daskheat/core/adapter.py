@@ -15,12 +15,13 @@ from dask.array._reductions_generic import reduction
 from dask.array.core import Array, map_blocks, normalize_chunks, slices_from_chunks, stack
 from dask.array.creation import arange
 from dask.array.utils import meta_from_array
-from dask.base import DaskMethodsMixin, is_dask_collection, tokenize
+from dask.base import DaskMethodsMixin, is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 from dask.utils import funcname, parse_bytes
 
 from daskheat.backends.chunks import Chunk
+from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "arange", "funcname", "is_dask_collection", "map_blocks"]
 __all__ += ["normalize_chunks", "slices_from_chunks", "stack", "tokenize"]

@@ -12,11 +12,12 @@ from typing import Any, TypeVar, cast
 
 import dask.array as da
 import numpy as np
-from dask.array.core import asanyarray, asarray
+from dask.array.core import asanyarray, asarray, from_array
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
-from daskheat.core.adapter import Array, Kind
+from daskheat.backends.chunks import on_device
+from daskheat.core.adapter import Array, Kind, chunk_size_limit, tokenize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -118,6 +119,9 @@ def as_array(x: Any) -> Array:
     if isinstance(x, np.matrix):
         # It holds nothing that a plain array lacks, and rechunk would not keep its type.
         x = np.asarray(x)
+    if on_device(x):
+        # Dask would download it to make a name.
+        return from_array(x, name=f"array-{tokenize(x, chunk_size_limit())}")
     # asarray would turn a masked array into a plain one.
     array = asanyarray(x) if np.ma.isMaskedArray(x) else asarray(x)
     return array if isinstance(array, Array) else as_array(array)

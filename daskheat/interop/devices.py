@@ -1,13 +1,13 @@
 """Moving an array's chunks to GPUs and back."""
 
-import importlib
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, on_host, require_dense_chunk
+from daskheat.backends.gpu import require_gpu
+from daskheat.backends.placeholder import gpu_meta
 from daskheat.core.adapter import Array, block_of, meta_of
 from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
@@ -30,17 +30,14 @@ def to_gpu(x: Any) -> Array:
     dask.array.Array
         Lazy, and chunked like ``x``.
 
-    Raises
-    ------
-    ImportError
-        If CuPy is not installed.
-    RuntimeError
-        If this process sees no GPU. CuPy needs one even for the empty arrays from which Dask
-        works out types. From a login node, build the graph inside a task.
-
     See Also
     --------
     to_cpu : The way back.
+
+    Notes
+    -----
+    Only the processes that compute need CuPy and a GPU, so a login node can build the graph.
+    Computing it without CuPy is an `ImportError`, and without a GPU a `RuntimeError`.
 
     Examples
     --------
@@ -55,7 +52,7 @@ def to_gpu(x: Any) -> Array:
         return array
     if array.dtype.char not in _CUPY_TYPE_CODES:
         raise TypeError(f"x has dtype {array.dtype}, which CuPy lacks; cast it first with astype")
-    meta = require_gpu().empty(0, array.dtype.newbyteorder("="))
+    meta = gpu_meta(np.empty(0, array.dtype.newbyteorder("=")))
     return _moved("to-gpu", _upload, array, meta)
 
 
@@ -88,24 +85,6 @@ def to_cpu(x: Any) -> Array:
     if on_host(meta_of(array)):
         return array
     return _moved("to-cpu", _download, as_dense(array, "x"), np.empty(0, array.dtype))
-
-
-def require_gpu() -> ModuleType:
-    """Return ``cupy``, or say what this process lacks."""
-    try:
-        cupy = importlib.import_module("cupy")
-    except ImportError as error:
-        raise ImportError(
-            "GPU chunks need CuPy, which cannot be imported here; install daskheat[gpu-cuda12] "
-            "or daskheat[gpu-cuda13], to match the CUDA driver"
-        ) from error
-    if not cupy.cuda.is_available():
-        raise RuntimeError(
-            "CuPy finds no GPU in this process; check nvidia-smi and CUDA_VISIBLE_DEVICES. "
-            "CuPy needs one even to build a graph, so from a login node, build it in a function "
-            "passed to client.submit (see docs/gpu.md)"
-        )
-    return cupy
 
 
 def _moved(label: str, move: Callable[[Chunk], Chunk], x: Array, meta: Chunk) -> Array:

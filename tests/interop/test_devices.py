@@ -70,14 +70,16 @@ def test_what_cupy_cannot_hold_is_refused(x, named):
 def test_says_what_is_missing(monkeypatch, capsys):
     with fake_gpu() as cupy:
         cupy.cuda.is_available = lambda: False
+        lazy = dh.to_gpu(A)
         with pytest.raises(RuntimeError, match=r"no GPU.*login node"):
-            dh.to_gpu(A)
+            lazy.compute()
         with pytest.raises(SystemExit, match="2"):
             benchmark(["qr", "--device", "gpu"])
         assert "no GPU" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "cupy", None)
+    lazy = dh.to_gpu(A)
     with pytest.raises(ImportError, match=r"daskheat\[gpu-cuda12\]"):
-        dh.to_gpu(A)
+        lazy.compute()
     da.assert_eq(dh.to_cpu(A), A)
 
 

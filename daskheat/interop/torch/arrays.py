@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, is_dense, namespace, on_host, require_dense_chunk
-from daskheat.core.adapter import Array, is_dask_collection, normalize_chunks, slices_from_chunks
+from daskheat.backends.gpu import require_gpu
+from daskheat.backends.placeholder import Placeholder
+from daskheat.core.adapter import (
+    Array,
+    is_dask_collection,
+    meta_of,
+    normalize_chunks,
+    slices_from_chunks,
+)
 from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
-from daskheat.interop.devices import require_gpu
 
 if TYPE_CHECKING:
     import torch
@@ -43,7 +50,8 @@ def from_torch(tensor: "torch.Tensor", chunks: Any = "auto") -> Array:
     -----
     Do not write to the tensor while the array is in use; pass ``tensor.clone()`` if you will.
     The keys depend on the values and on where they lie, so that converting a changed tensor
-    gives new keys, and a change never reaches an array made from another tensor.
+    gives new keys, and a change never reaches an array made from another tensor. A CUDA
+    tensor's values are hashed on its GPU.
 
     Examples
     --------
@@ -97,6 +105,10 @@ def to_torch(x: Any) -> "torch.Tensor":
         return as_tensor(x, "x", copy=False)
     array = as_dense(x, "x")
     _require_torch_dtype(array.dtype, "x")
+    if isinstance(meta_of(array), Placeholder):
+        raise RuntimeError(
+            "x has GPU chunks, but this process has no GPU for the tensor; use to_torch(to_cpu(x))"
+        )
     return as_tensor(array.compute(), "x", copy=False)
 
 

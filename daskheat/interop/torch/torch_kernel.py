@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.placeholder import Placeholder, as_placeholders, as_values
 from daskheat.core.adapter import funcname, is_dask_collection, tokenize
 from daskheat.interop.torch.arrays import as_chunk, as_tensor, require_torch
 from daskheat.interop.torch.evaluation import evaluating
@@ -113,6 +114,9 @@ class _Kernel:
             raise TypeError(f"{self!r} takes NumPy or CuPy chunks, but got none; call func itself")
         if any(map(is_dask_collection, chunks)):
             raise TypeError(f"{self!r} takes chunks, not a Dask array; use x.map_blocks(kernel)")
+        if any(isinstance(chunk, Placeholder) for chunk in chunks):
+            # Dask is asking for the result's type, in a process without a GPU.
+            return as_placeholders(self(*as_values(args), **as_values(kwargs)))
         run = functools.partial(self._run, args, kwargs)
         try:
             result = run(None)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.placeholder import Placeholder
 from daskheat.core.adapter import Array, chunk_size_limit, is_dask_collection, meta_like, meta_of
 from daskheat.core.arguments import as_axis, as_dense, as_int, require_known_chunks
 from daskheat.core.graph import Graph
@@ -185,8 +186,17 @@ def _describe_result(
         dtype = np.dtype(dtype)
     if out_shape is not None and dtype is not None:
         return out_shape, dtype
-    dummy = namespace(meta_of(x)).ones((1, *window_shape), dtype=x.dtype)
-    result = try_batch(func, dummy)
+    lacks_gpu = isinstance(meta_of(x), Placeholder)
+    dummy = (np if lacks_gpu else namespace(meta_of(x))).ones((1, *window_shape), dtype=x.dtype)
+    try:
+        result = try_batch(func, dummy)
+    except ValueError as error:
+        if lacks_gpu:
+            error.add_note(
+                "This process has no GPU, so the trial batch was NumPy's. If func needs CuPy's, "
+                "pass both out_shape and dtype."
+            )
+        raise
     check_result(result, dummy, out_shape, dtype)
     return result.shape[1:], result.dtype if dtype is None else dtype
 

@@ -2,6 +2,7 @@
 
 On a login node:  python examples/slurm.py --interface ib0 --queue normal --cores 16 --memory 64GiB
 Without --interface everything stays on 127.0.0.1, which suits a one-node Slurm.
+With --gpus each job has one GPU and one worker, and the login node needs neither a GPU nor CuPy.
 """
 
 import argparse
@@ -36,7 +37,11 @@ def make_cluster(args: argparse.Namespace) -> SLURMCluster:
         queue=args.queue,
         account=args.account,
         walltime=str(args.minutes),
-        cores=args.cores,
+        # Threads would queue for the GPU, each with its own tiles in the GPU's memory.
+        cores=1 if args.gpus else args.cores,
+        job_cpu=args.cores,
+        # Slurm sets CUDA_VISIBLE_DEVICES, so the worker sees only its own GPU.
+        job_extra_directives=["--gres=gpu:1"] if args.gpus else [],
         # The kernels release the GIL, and the threads of one process share tiles without copies.
         processes=1,
         memory=args.memory,
@@ -58,6 +63,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--jobs", type=int, default=2, help="jobs to submit, one worker each (default: 2)")
     add("--cores", type=int, default=1, help="cores, and so threads, of a job (default: 1)")
+    add("--gpus", action="store_true", help="give each job a GPU, and its worker one thread")
     add("--memory", default="2GiB", help="memory of a job (default: 2GiB)")
     add("--minutes", type=int, default=30, help="wall time of a job (default: 30)")
     add("--queue", help="Slurm's partition")
@@ -90,14 +96,20 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         for address, job in client.run(os.getenv, "SLURM_JOB_ID").items():
             print(f"worker {address} is Slurm job {job}")
+        if args.gpus:
+            for address, gpu in client.run(os.getenv, "CUDA_VISIBLE_DEVICES").items():
+                print(f"worker {address} has GPU {gpu}")
         # From here on, replace each worker that reaches its lifetime.
         cluster.adapt(minimum_jobs=args.jobs, maximum_jobs=args.jobs)
 
         a = da.random.default_rng(0).standard_normal((args.rows, args.columns), chunks=(4096, 256))
+        identity = da.eye(min(a.shape))
+        if args.gpus:
+            a, identity = dh.to_gpu(a), dh.to_gpu(identity)
         q, r = dh.linalg.qr(a)
         residual, orthogonality = dask.compute(
-            da.linalg.norm(q @ r - a) / da.linalg.norm(a),
-            abs(q.T @ q - da.eye(q.shape[1])).max(),
+            dh.to_cpu(da.linalg.norm(q @ r - a) / da.linalg.norm(a)),
+            dh.to_cpu(abs(q.T @ q - identity).max()),
         )
     print(f"|QR - A| / |A| = {residual:.1e}\nmax |Q'Q - I| = {orthogonality:.1e}")
     return 0 if np.max([residual, orthogonality]) < 1e-13 else 1

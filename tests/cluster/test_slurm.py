@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,8 +22,14 @@ def environment():
         yield variables
 
 
-def test_the_example_factors_a_matrix_in_two_jobs(environment, tmp_path):
+@pytest.mark.parametrize("gpus", [False, True])
+def test_the_example_factors_a_matrix_in_two_jobs(gpus, environment, tmp_path):
     options = ["--wait=90", "--rows=9000", f"--local-directory={tmp_path / 'scratch'}"]
+    if gpus:
+        options += ["--gpus", "--columns=40"]
+        # The workers get the stand-in for CuPy, and the client and its scheduler do not.
+        environment["DASK_DISTRIBUTED__WORKER__PRELOAD"] = "['tests.support.fake_gpu']"
+        environment["PYTHONPATH"] = str(Path(__file__).parents[2])
     done = subprocess.run(
         [sys.executable, example.__file__, *options],
         env=environment,
@@ -36,6 +43,8 @@ def test_the_example_factors_a_matrix_in_two_jobs(environment, tmp_path):
 
     jobs = re.findall(r"worker tcp://127\.0\.0\.1:\d+ is Slurm job (\d+)", done.stdout)
     assert sorted(jobs) == ["1", "2"]
+    assert ("#SBATCH --gres=gpu:1" in done.stdout) == gpus
+    assert sorted(re.findall(r"has GPU (\S+)", done.stdout)) == (["0", "1"] if gpus else [])
     errors = [float(text) for text in re.findall(r"\| = (\S+)", done.stdout)]
     assert len(errors) == 2
     assert max(errors) < 1e-13

@@ -30,13 +30,14 @@ SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=5
+GresTypes=gpu
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/slurmd.log
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192 Gres=gpu:2
 PartitionName=test Nodes={host} Default=YES State=UP
 """
 
@@ -70,6 +71,10 @@ def one_node():
         host = socket.gethostname().partition(".")[0]
         configuration = folder / "slurm.conf"
         configuration.write_text(CONFIGURATION.format(host=host, folder=folder, ports=_ports()))
+        # Slurm hands out a GPU for each device file, and never opens one.
+        for number, device in enumerate(["/dev/null", "/dev/zero"]):
+            (folder / f"gpu{number}").symlink_to(device)
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n")
         # An enclosing job's settings must not reach this Slurm.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH"))}
         environment["SLURM_CONF"] = str(configuration)

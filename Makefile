@@ -4,6 +4,7 @@
 #   make quick [ARGS="-x"]
 #   make docs
 #   make bench [ARGS="qr --skip-slow"]
+#   make gpu
 
 PYTHON ?= python3
 VENV := .venv
@@ -12,13 +13,15 @@ CODE := daskheat tests benchmarks examples docs/conf.py
 # Byte-compiling every dependency takes longer than installing it, so Python caches what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+# CuPy's own code counts launches and checks the stand-in, with no GPU. It has no macOS build.
+REPLAY := $(if $(filter Linux,$(shell uname -s)),$(VENV)/cupy.stamp)
 
-.PHONY: demo test quick test-oldest lint format docs bench
+.PHONY: demo test quick test-oldest lint format docs bench gpu
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
 
-test: lint docs
+test: lint docs $(REPLAY)
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # About a minute: one case of each test, without those marked slow.
@@ -44,7 +47,7 @@ format: $(VENV)/dev.stamp
 	$(BIN)/ruff check --fix-only $(CODE)
 	$(BIN)/ruff format $(CODE)
 
-bench: $(VENV)/dev.stamp
+bench: $(VENV)/dev.stamp $(REPLAY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
@@ -58,3 +61,9 @@ $(VENV)/demo.stamp: setup.cfg | $(BIN)/pip
 $(VENV)/dev.stamp: setup.cfg constraints-dev.txt | $(BIN)/pip
 	$(INSTALL) --constraint constraints-dev.txt --editable '.[dev]'
 	@touch $@ $(VENV)/demo.stamp
+
+# In a folder of its own, and without the CUDA toolkit, which the replay never calls.
+$(VENV)/cupy.stamp: requirements-replay.txt | $(BIN)/pip
+	rm -rf $(VENV)/cupy
+	$(INSTALL) --no-deps --target $(VENV)/cupy --requirement requirements-replay.txt
+	@touch $@

@@ -114,8 +114,30 @@ pad ravel repeat reshape roll select stack take_along_axis tile tril triu vstack
 """)
 )
 
+#: Those whose first argument is a sequence of arrays.
+OF_SEQUENCES = set(
+    _parse("column_stack concat concatenate dstack hstack ravel_multi_index select stack vstack")
+)
+
 #: Those that cuBLAS computes.
 PRODUCTS = set(_parse("dot einsum inner matmul tensordot"))
 
 #: Those that change their first argument.
 WRITERS = set(_parse("at put put_along_axis putmask sort"))
+
+#: Those that read from the device, to learn a size, a status or whether to warn.
+READING_BACK = set(
+    _parse("""
+argpartition argwhere bincount choose compress cond delete flatnonzero item lstsq lu_factor nanmax
+nanmin nonzero percentile pinv quantile ravel_multi_index unique
+""")
+)
+
+#: Those whose new arrays may be in another order than C's.
+OWN_ORDER = set(
+    _parse("""
+array asanyarray asarray asfortranarray astype copy eigh eye full full_like gemm gradient inv
+lu_factor nan_to_num ones ones_like pad qr reshape solve solve_triangular svd syrk tile zeros
+zeros_like
+""")
+)

@@ -28,12 +28,12 @@ def _unwrap(value, allow_host=False):
     return value
 
 
-def _wrap(value):
+def _wrap(value, order="K"):
     if isinstance(value, np.ndarray | np.generic):
-        return DeviceArray(np.asarray(value))
+        return DeviceArray(np.asarray(value, order=order))
     if isinstance(value, list | tuple):
-        items = [_wrap(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        items = [_wrap(item, order) for item in value]
+        return items if isinstance(value, list) else tuple(items)  # No named fields.
     return value
 
 
@@ -43,6 +43,8 @@ def offer(func, path, keywords=None, allow_host=False, accepts=None):
     ``accepts`` refuses the operands that NumPy would convert or broadcast, and CuPy does not.
     """
     run = subnormals.as_compiled(func, path)
+    # Whatever the layout of their operands, CuPy's kernels write in row-major order.
+    order = "K" if path.rpartition(".")[2] in surface.VIEWS | surface.OWN_ORDER else "C"
     keywords = None if keywords is None else frozenset(keywords)
 
     def offered(*args, **kwargs):
@@ -58,7 +60,7 @@ def offer(func, path, keywords=None, allow_host=False, accepts=None):
         for given in (*args, *kwargs.values()):
             if isinstance(given, DeviceArray) and given._values is result:
                 return given
-        return _wrap(result)
+        return _wrap(result, order)
 
     return observed(path)(offered)
 
@@ -136,7 +138,10 @@ class DeviceArray:
         # One element is a 0-d view, not a scalar.
         if not any(part is Ellipsis for part in key):
             key = (*key, ...)
-        return DeviceArray(self._values[key])
+        picked = self._values[key]
+        if any(isinstance(part, np.ndarray | list) for part in key):
+            picked = np.asarray(picked, order="C")
+        return DeviceArray(picked)
 
     @observed("cupy.ndarray.__setitem__")
     def __setitem__(self, key, value):

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-LINALG = ("cholesky", "eigh", "eigvalsh", "inv", "qr", "solve", "svd")
+LINALG = ("cholesky", "eig", "eigh", "eigvals", "eigvalsh", "inv", "qr", "solve", "svd")
+
+#: Stacks of matrices up to this size go to another routine.
+_JACOBI_LIMIT = 32
 
 _state = threading.local()
 
@@ -76,9 +79,22 @@ def svd(a, full_matrices=True, compute_uv=True):
     if not compute_uv:
         return found
     u, s, vh = found
-    if a.ndim == 2 and a.shape[0] > a.shape[1]:
-        return _column_major(u), s, _column_major(vh)
+    if a.ndim > 2 and max(a.shape[-2:]) <= _JACOBI_LIMIT:
+        return _column_major(u), s, vh
+    if a.shape[-2] > a.shape[-1]:
+        conjugated = a.ndim > 2 and a.dtype.kind == "c"
+        return _column_major(u), s, vh if conjugated else _column_major(vh)
     return u, s, vh
+
+
+def eig(a):
+    """The results are complex even where the eigenvalues are real."""
+    found = _nan_on_failure(np.linalg.eig, a)
+    return tuple(part.astype(np.promote_types(part.dtype, "F")) for part in found)
+
+
+def eigvals(a):
+    return eig(a)[0]
 
 
 def eigh(a, UPLO="L"):
@@ -91,12 +107,13 @@ def eigvalsh(a, UPLO="L"):
 
 
 def inv(a):
-    return _nan_on_failure(np.linalg.inv, a)
+    inverse = _nan_on_failure(np.linalg.inv, a)
+    return np.asfortranarray(inverse) if a.ndim == 2 and a.flags.f_contiguous else inverse
 
 
 def solve(a, b):
     x = _nan_on_failure(np.linalg.solve, a, b)
-    return np.asfortranarray(x) if a.ndim == 2 else x
+    return _column_major(x) if b.ndim > 1 else x
 
 
 def lu_factor(a, overwrite_a=False, check_finite=True):

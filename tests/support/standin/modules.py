@@ -18,7 +18,12 @@ def _first_on_device(first, *_):
     return _on_device(first)
 
 
+def _no_sequence(first=None, *_):
+    return not isinstance(first, list | tuple)
+
+
 _ACCEPTS = {
+    **{name: _no_sequence for name in surface.FUNCTIONS if name not in surface.OF_SEQUENCES},
     **dict.fromkeys(
         ("where", "clip", "moveaxis", "broadcast_to", "repeat", "cumsum", "copyto"),
         _first_on_device,
@@ -44,8 +49,14 @@ def _sliding_window_view(x, window_shape, axis):
     return np.lib.stride_tricks.sliding_window_view(x, window_shape, axes)
 
 
+def _left_on_device(test):
+    return lambda *args, **kwargs: np.bool_(test(*args, **kwargs))
+
+
 #: Where CuPy's function behaves otherwise than NumPy's.
 _OWN = {
+    "allclose": _left_on_device(np.allclose),
+    "array_equal": _left_on_device(np.array_equal),
     "sliding_window_view": _sliding_window_view,
     **{name: getattr(cusolver, name) for name in cusolver.LINALG},
     **{name: getattr(cublas, name) for name in ("gemm", "syrk", "solve_triangular")},

@@ -92,7 +92,7 @@ searchsorted sort(axis,kind) squeeze std(axis,dtype,out,ddof,keepdims) sum(axis,
 swapaxes trace transpose var(axis,dtype,out,ddof,keepdims) view(dtype)
 """)
 
-CUBLAS = _parse("gemm syrk")
+CUBLAS = _parse("dgmm gemm syrk")
 SCIPY_LINALG = _parse("lu_factor solve_triangular")
 
 #: Functions and methods that launch nothing: they return a view, or a fact about an array.
@@ -136,7 +136,7 @@ nanmin nonzero percentile pinv quantile ravel_multi_index unique
 #: Those whose new arrays may be in another order than C's.
 OWN_ORDER = set(
     _parse("""
-array asanyarray asarray asfortranarray astype copy eigh eye full full_like gemm gradient inv
+array asanyarray asarray asfortranarray astype copy dgmm eigh eye full full_like gemm gradient inv
 lu_factor nan_to_num ones ones_like pad qr reshape solve solve_triangular svd syrk tile zeros
 zeros_like
 """)

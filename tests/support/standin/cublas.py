@@ -50,6 +50,16 @@ def gemm(transa, transb, a, b, out=None, alpha=1.0, beta=0.0):
     return out
 
 
+def dgmm(side, a, x):
+    """Multiply the rows of ``a``, or for the side "R" its columns, by the entries of ``x``."""
+    assert (a.ndim, a.dtype) == (2, x.dtype)
+    if not x.flags.c_contiguous:
+        raise ValueError("CuPy's dgmm ignores the strides of x")
+    _refuse_empty(a)
+    order = "C" if a.flags.c_contiguous else "F"
+    return np.multiply(a, {"L": x[:, None], "R": x}[side], order=order)
+
+
 def syrk(trans, a, out=None, alpha=1.0, beta=0.0, lower=False):
     """Write one triangle of ``a @ a.T``, which has no conjugate."""
     if trans in ("H", 2):

@@ -59,7 +59,7 @@ _OWN = {
     "array_equal": _left_on_device(np.array_equal),
     "sliding_window_view": _sliding_window_view,
     **{name: getattr(cusolver, name) for name in cusolver.LINALG},
-    **{name: getattr(cublas, name) for name in ("gemm", "syrk", "solve_triangular")},
+    **{name: getattr(cublas, name) for name in ("dgmm", "gemm", "syrk", "solve_triangular")},
     "lu_factor": cusolver.lu_factor,
 }
 
@@ -69,7 +69,7 @@ def _module(path):
     name = path.replace("cupy", "standin")
     module = sys.modules[name] = xp if name == xp.__name__ else ModuleType(name)
     parent, _, leaf = name.rpartition(".")
-    if parent:
+    if parent and path != "cupy.cublas":  # Importing CuPy does not import that one.
         setattr(sys.modules[parent], leaf, module)
     return module
 

@@ -13,10 +13,11 @@ CODE := daskheat tests benchmarks examples docs/conf.py
 # Byte-compiling every dependency takes longer than installing it, so Python caches what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+CHECK_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("daskheat needs Python 3.11 or later; name one, as in: make PYTHON=python3.11")'
 # CuPy's own code counts launches and checks the stand-in, with no GPU. It has no macOS build.
 REPLAY := $(if $(filter Linux,$(shell uname -s)),$(VENV)/cupy.stamp)
 
-.PHONY: demo test quick test-oldest lint format docs bench gpu
+.PHONY: demo test quick test-oldest lint format docs bench gpu gpu-report
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
@@ -50,8 +51,17 @@ format: $(VENV)/dev.stamp
 bench: $(VENV)/dev.stamp $(REPLAY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Looks for a card before it installs anything, into an environment apart from the developer's.
+gpu:
+	@$(CHECK_PYTHON)
+	@cuda=$$($(PYTHON) benchmarks/card.py) && \
+	$(MAKE) --no-print-directory gpu-report VENV=$(VENV)/gpu-cuda$$cuda CUDA=$$cuda
+
+gpu-report: $(VENV)/gpu.stamp
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("daskheat needs Python 3.11 or later; name one, as in: make PYTHON=python3.11")'
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/demo.stamp: setup.cfg | $(BIN)/pip
@@ -61,6 +71,12 @@ $(VENV)/demo.stamp: setup.cfg | $(BIN)/pip
 $(VENV)/dev.stamp: setup.cfg constraints-dev.txt | $(BIN)/pip
 	$(INSTALL) --constraint constraints-dev.txt --editable '.[dev]'
 	@touch $@ $(VENV)/demo.stamp
+
+# CuPy's extra brings cuBLAS and cuSOLVER, so that a driver is all that the machine needs.
+$(VENV)/gpu.stamp: setup.cfg | $(BIN)/pip
+	@echo "Installing CuPy and NVIDIA's libraries, about 4 GB, into $(VENV)"
+	$(INSTALL) --editable '.[gpu-cuda$(CUDA),test]' 'cupy-cuda$(CUDA)x[ctk]'
+	@touch $@
 
 # In a folder of its own, and without the CUDA toolkit, which the replay never calls.
 $(VENV)/cupy.stamp: requirements-replay.txt | $(BIN)/pip

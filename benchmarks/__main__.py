@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from benchmarks import report, suites
-from benchmarks.harness import Options, Row, measure
+from benchmarks.harness import CannotRun, Options, Row, measure
 from daskheat.interop.devices import require_gpu
 
 
@@ -55,7 +55,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(report.heading(options), end="\n\n", flush=True)
     rows: list[Row] = []
     for suite, job in jobs:
-        measured = measure(suite, job, options)
+        try:
+            measured = measure(suite, job, options)
+        except CannotRun as reason:
+            print(f"{suite}: {job.name}: skipped, because {reason}", end="\n\n", flush=True)
+            continue
         rows += measured
         print(report.table(measured), end="\n\n", flush=True)
         if args.json:  # after every job, so that an interrupted run keeps what it has

@@ -16,6 +16,10 @@ _SMALL_DIVISOR = 16
 _SETTLE_SECONDS = 0.2
 
 
+class CannotRun(Exception):
+    """A job's setup raises this, with the reason, where the machine does not suit it."""
+
+
 @dataclass(frozen=True)
 class Options:
     """The command line's choices."""
@@ -37,6 +41,8 @@ class Target:
     quantity: str
     comparison: str
     bound: float
+    #: What is hoped for beyond the bound. It is shown, and not judged.
+    goal: float | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Contender:
     slow: bool = False
     #: So long that one run gives both its time and its metrics.
     once: bool = False
+    #: The result is all that matters: one run, with no time and no memory.
+    untimed: bool = False
     #: Other work at the machine's best rate; the others' Gflop/s are given as a share of it.
     yardstick: bool = False
     #: More figures, worked out from the best time and the metrics.
@@ -89,7 +97,7 @@ class Row:
     suite: str
     job: str
     implementation: str
-    seconds: float
+    seconds: float | None
     all_seconds: list[float]
     metrics: dict[str, float]
     ratios: dict[str, float] = field(default_factory=dict)
@@ -98,7 +106,8 @@ class Row:
     def quantities(self) -> dict[str, float]:
         """Return every figure, by the name that a `Target` and the table use."""
         ratios = {f"vs {peer}": ratio for peer, ratio in self.ratios.items()}
-        return {"seconds": self.seconds, **self.metrics, **ratios}
+        seconds = {} if self.seconds is None else {"seconds": self.seconds}
+        return {**seconds, **self.metrics, **ratios}
 
 
 def measure(suite: str, job: Job, options: Options) -> list[Row]:
@@ -111,7 +120,7 @@ def measure(suite: str, job: Job, options: Options) -> list[Row]:
         turns = list(zip(contenders, rows, strict=True))
         for round_number in range(options.repeat):
             for contender, row in turns[::-1] if round_number % 2 else turns:
-                if not contender.once:
+                if not (contender.once or contender.untimed):
                     row.all_seconds.append(_time(contender, options))
                     row.seconds = min(row.all_seconds)
     _compare(turns, options)
@@ -121,7 +130,10 @@ def measure(suite: str, job: Job, options: Options) -> list[Row]:
 def _inspect(suite: str, job: Job, contender: Contender) -> Row:
     """Return a row with the metrics of a first run."""
     row = Row(suite, job.name, contender.name, 0.0, [], {})
-    if not contender.yardstick:
+    if contender.untimed:
+        with contender.context():
+            row.seconds, row.metrics = None, dict(contender.metrics(contender.run()))
+    elif not contender.yardstick:
         with contender.context():
             start = time.perf_counter()
             result, growth = peak_growth(contender.run)

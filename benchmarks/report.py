@@ -43,7 +43,7 @@ def _cells(rows: Sequence[Row]) -> list[list[str]]:
     lines = [["", *columns, "target" if any(row.verdicts for row in rows) else ""]]
     for row in rows:
         figures = map(_number, map(row.quantities().get, columns))
-        lines.append([row.implementation, *figures, "; ".join(map(_verdict, row.verdicts))])
+        lines.append([row.implementation, *figures, "; ".join(map(judgement, row.verdicts))])
     return lines
 
 
@@ -73,7 +73,7 @@ def summary(rows: Sequence[Row]) -> str:
     if not judged:
         return "No targets judged; they apply at full scale only."
     missed = [
-        f"  {row.job}, {row.implementation}: {_verdict(v)} at {_number(v.value)}"
+        f"  {row.job}, {row.implementation}: {judgement(v)} at {_number(v.value)}"
         for row, v in judged
         if not v.met
     ]
@@ -96,9 +96,11 @@ def load(path: Path) -> tuple[dict[str, str], Options, list[Row]]:
     return record["machine"], Options(**record["options"]), [Row(**row) for row in record["rows"]]
 
 
-def _verdict(verdict: Verdict) -> str:
+def judgement(verdict: Verdict) -> str:
+    """Return a target, and whether it was met."""
     target = verdict.target
-    return f"{target.quantity} {target.comparison} {target.bound:g} {_OUTCOMES[verdict.met]}"
+    text = f"{target.quantity} {target.comparison} {target.bound:g} {_OUTCOMES[verdict.met]}"
+    return text if target.goal is None else f"{text}, goal {target.goal:g}"
 
 
 def _number(value: float | None) -> str:

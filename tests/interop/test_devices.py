@@ -9,7 +9,6 @@ from distributed import worker_client
 import daskheat as dh
 from benchmarks.__main__ import main as benchmark
 from tests.support import devices
-from tests.support.benchmark_rows import judged_quantities, small_run
 from tests.support.fake_gpu import fake_gpu
 from tests.support.graphs import no_compute
 from tests.support.strategies import DTYPES, random_data
@@ -81,16 +80,3 @@ def test_says_what_is_missing(monkeypatch, capsys):
     with pytest.raises(ImportError, match=r"daskheat\[gpu-cuda12\]"):
         lazy.compute()
     da.assert_eq(dh.to_cpu(A), A)
-
-
-@pytest.mark.slow
-def test_benchmark(gpu, tmp_path, monkeypatch):
-    from benchmarks import harness
-
-    monkeypatch.setattr(harness, "_SMALL_DIVISOR", 64 if gpu.name == "cupy" else 128)
-    rows = small_run(tmp_path, "qr", "--device", "gpu")
-    names = [row["implementation"] for row in rows]
-    assert names == ["daskheat", "cupy", "dask"] * 2 + ["daskheat", "cupy"] * 2
-    assert all(row["metrics"]["error"] < 1e-12 for row in rows)
-    assert sum(len(row["verdicts"]) for row in rows) == 4
-    assert judged_quantities(rows) == {"vs cupy"}

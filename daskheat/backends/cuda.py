@@ -1,18 +1,40 @@
-"""`Backend` for CuPy chunks, written with their array namespace alone."""
+"""`Backend` for CuPy chunks: cuBLAS and cuSOLVER, through CuPy's own wrappers.
 
-import math
+Those copy an operand that is not contiguous, which costs little beside a product of large tiles.
+Only `lu`, `cholesky`, `svd` and `eigh` wait for the GPU, to read the routine's status.
+"""
+
+import importlib
+import threading
+import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, adjoint, namespace
-from daskheat.backends.stacks import lu_by_halves, substitute_rows
+from daskheat.backends.stacks import lu_by_halves, order_after_swaps
+from daskheat.indexing.cuts import regular, spans
 
 LOOPS_OVER_STACKS = False
-FAST_HOUSEHOLDER_WIDTH = math.inf
-# A Cholesky factor's product may miss its matrix by this many epsilons a row.
-_CHOLESKY_SLACK = 8
+QUEUES_WORK = True
+FLUSHES_SUBNORMALS = True
+_FRACTION_BITS, _SMALLEST_SINGLE = 2**23 - 1, 2.0**-149
+# A wider block reflector spends more on its triangles than its products gain.
+_REFLECTOR_BLOCK = 1024
+# The warning filters belong to the whole process.
+_changing_filters = threading.Lock()
+
+
+def _library(chunk: Chunk, suffix: str) -> ModuleType:
+    """Return the module whose name is CuPy's followed by ``suffix``, such as ``cupyx``."""
+    return importlib.import_module(namespace(chunk).__name__ + suffix)
+
+
+def _raising(chunk: Chunk) -> Any:
+    """Return the context in which cuSOLVER's failures raise. By default they are silent."""
+    return _library(chunk, "x").errstate(linalg="raise")
 
 
 def slab(cached: int, whole: int) -> int:
@@ -20,8 +42,34 @@ def slab(cached: int, whole: int) -> int:
 
 
 def copy_into(target: Chunk, source: Chunk) -> Chunk:
-    target[...] = source
+    is_widened = source.dtype.char in "fF" and target.dtype.char in "dD"
+    target[...] = _widened(source) if is_widened else source
     return target
+
+
+def _widened(single: Chunk) -> Chunk:
+    """Return the values in double precision. A cast would lose the subnormal ones."""
+    xp = namespace(single)
+    if single.dtype.kind == "c":
+        double = _widened(single.real).astype(np.complex128)
+        double.imag[...] = _widened(single.imag)
+        return double
+    bits, double = single.view(np.int32), single.astype(np.float64)
+    subnormal = xp.copysign((bits & _FRACTION_BITS) * _SMALLEST_SINGLE, double)
+    return xp.where(double == 0, subnormal, double)
+
+
+def scale(stack: Chunk, factors: Chunk) -> Chunk:
+    if stack.dtype.char in "dD" or not stack.size:
+        stack *= factors
+        return stack
+    # Unlike CuPy's own kernels, cuBLAS keeps subnormal numbers.
+    xp, lines = namespace(stack), stack if factors.shape[-1] == 1 else stack.swapaxes(-1, -2)
+    each = xp.broadcast_to(factors.reshape(*factors.shape[:-2], -1), lines.shape[:-1])
+    flat = lines.reshape(-1, lines.shape[-1])
+    found = _library(stack, ".cublas").dgmm("L", flat, each.astype(stack.dtype, order="C").ravel())
+    lines[...] = found.reshape(lines.shape)
+    return stack
 
 
 def protected(chunk: Chunk) -> Chunk:
@@ -32,76 +80,109 @@ def row_sums(rows: Chunk, factors: Chunk = None) -> Chunk:
     return (rows if factors is None else rows * factors).sum(axis=-1)
 
 
+def _flag(matrix: Chunk, adjoined: bool) -> str:
+    # With "T", but not with "H", CuPy reads a row-major matrix in place.
+    return ("H" if matrix.dtype.kind == "c" else "T") if adjoined else "N"
+
+
+def _gemm(alpha: float, a: Chunk, b: Chunk, beta: float, c: Chunk, flags: tuple[str, str]) -> Chunk:
+    if a.size and b.size:
+        _library(c, ".cublas").gemm(*flags, a, b, out=c, alpha=alpha, beta=beta)
+    elif not beta:
+        c.fill(0)
+    return c
+
+
 def product(a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> Chunk:
-    return (adjoint(a) if adjoin_a else a) @ b
+    result = namespace(a).empty((a.shape[1 if adjoin_a else 0], b.shape[1]), a.dtype, order="F")
+    return _gemm(1.0, a, b, 0.0, result, (_flag(a, adjoin_a), "N"))
 
 
 def subtract_product(tile: Chunk, a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> None:
-    # Transposed, the row-major product lies in memory as the tile does.
-    tile -= (b.T @ (adjoint(a) if adjoin_a else a).T).T
+    _gemm(-1.0, a, b, 1.0, tile, (_flag(a, adjoin_a), "N"))
 
 
 def triangular_product(upper: Chunk, tile: Chunk, *, adjoin: bool = False) -> Chunk:
     return product(upper, tile, adjoin_a=adjoin)
 
 
+def _contiguous(matrix: Chunk) -> Chunk:
+    return matrix if matrix.flags.c_contiguous else namespace(matrix).asfortranarray(matrix)
+
+
 def gram(wide: Chunk) -> Chunk:
-    return wide @ adjoint(wide)
+    # A small result would leave most of the GPU idle in syrk, while gemm can split the long axis.
+    wide, result = _contiguous(wide), namespace(wide).empty((len(wide),) * 2, wide.dtype, order="F")
+    return _gemm(1.0, wide, wide, 0.0, result, ("N", _flag(wide, True)))
 
 
 def subtract_gram(tile: Chunk, wide: Chunk) -> None:
-    subtract_product(tile, wide, adjoint(wide))
+    wide = _contiguous(wide)  # CuPy's syrk misreads any other.
+    if wide.dtype.kind == "c" or not wide.size:  # CuPy has no herk.
+        _gemm(-1.0, wide, wide, 1.0, tile, ("N", "H"))
+    else:
+        _library(tile, ".cublas").syrk("N", wide, out=tile, alpha=-1.0, beta=1.0, lower=True)
 
 
 def solve_left(
     a: Chunk, tile: Chunk, *, lower: bool, adjoin: bool = False, unit: bool = False
 ) -> Chunk:
-    xp = namespace(tile)
-    a = xp.tril(a, -unit) if lower else xp.triu(a, +unit)
-    if unit:
-        a = a + xp.eye(a.shape[-1], dtype=a.dtype)
-    if adjoin:
-        a, lower = adjoint(a), not lower
-    # LU never pivots an upper triangle, so this is plain substitution.
-    order = slice(None, None, -1 if lower else 1)
-    solved = xp.linalg.solve(a[..., order, order], tile[..., order, :])[..., order, :]
-    if bool(xp.isfinite(solved).all()):
-        return solved.copy(order="F") if lower else solved
-    # LU multiplies by the zeros too, and so carries a NaN into rows that do not depend on it.
-    return substitute_rows(a, tile.copy(order="F"), lower=lower, unit=unit)
+    if not tile.size:
+        return tile
+    trans = "C" if adjoin else "N"
+    if (
+        a.ndim == 2
+        and not a.flags.f_contiguous
+        and a.flags.c_contiguous
+        and _flag(a, adjoin) != "H"
+    ):
+        a, lower, trans = a.T, not lower, "N" if adjoin else "T"
+    return _library(tile, "x.scipy.linalg").solve_triangular(
+        a, tile, trans=trans, lower=lower, unit_diagonal=unit, overwrite_b=True, check_finite=False
+    )
 
 
 def solve_right(tile: Chunk, lower: Chunk) -> Chunk:
     return adjoint(solve_left(lower, adjoint(tile), lower=True))
 
 
-def _column_scales(stack: Chunk) -> Chunk:
-    """Return powers of two that divide each column to about 1, and have finite reciprocals.
+def solve_stack(a: Chunk, x: Chunk, *, lower: bool, unit: bool) -> Chunk:
+    a = namespace(a).broadcast_to(a, (*x.shape[:-1], a.shape[-1]))
+    return solve_left(a, x, lower=lower, unit=unit)
+
+
+def column_scales(stack: Chunk) -> Chunk:
+    """Return the powers of two that divide each column into the middle of the dtype's range.
 
     cuSOLVER does not promise LAPACK's care near overflow and underflow.
     """
     xp, sizes = namespace(stack), abs(stack).max(axis=-2, keepdims=True)
-    limit = np.finfo(sizes.dtype).maxexp - 2
-    exponents = xp.clip(xp.frexp(sizes)[1] - 1, -limit, limit)
-    return xp.ldexp(xp.ones_like(sizes), exponents).astype(sizes.dtype)
+    info = np.finfo(sizes.dtype)
+    exponents, safe = xp.frexp(xp.maximum(sizes, float(info.tiny)))[1], int(info.maxexp) // 4
+    return xp.ldexp(xp.ones_like(sizes), exponents - xp.clip(exponents, -safe, safe))
 
 
 def _geqrf(rows: Chunk) -> tuple[Chunk, Chunk]:
     """Return V below R, and the scalars tau."""
-    xp, scales = namespace(rows), _column_scales(rows)
-    transposed, tau = xp.linalg.qr(rows * (1 / scales), mode="raw")
+    xp, scales = namespace(rows), column_scales(rows)
+    transposed, tau = xp.linalg.qr(scale(rows.copy(order="F"), 1 / scales), mode="raw")
     packed, k = transposed.T, len(tau)
-    packed[:k] = xp.triu(packed[:k]) * scales + xp.tril(packed[:k], -1)
+    below = xp.tri(k, packed.shape[1], -1, bool)
+    packed[:k] = xp.where(below, packed[:k], scale(packed[:k].copy(), scales))
     return packed, tau
 
 
 def householder(tile: Chunk) -> tuple[Chunk, Chunk]:
     xp, (packed, tau) = namespace(tile), _geqrf(tile)
-    unit = xp.eye(len(tau), dtype=tile.dtype)
-    top, rest = xp.tril(packed[: len(tau), : len(tau)], -1) + unit, packed[len(tau) :, : len(tau)]
-    # T solves (I + diag(tau) triu(VᴴV, 1)) T = diag(tau), which holds for a zero tau too.
-    system = unit + tau[:, None] * xp.triu(adjoint(top) @ top + adjoint(rest) @ rest, 1)
-    return packed, xp.triu(xp.linalg.solve(system, xp.diag(tau)))
+    t = xp.zeros((min(len(tau), _REFLECTOR_BLOCK), len(tau)), tile.dtype, order="F")
+    for run in spans(regular(len(tau), len(t))):
+        block, width = slice(run.start, run.stop), len(run)
+        v = packed[run.start :, block].copy(order="F")
+        v[:width] = xp.tril(v[:width], -1) + xp.eye(width, dtype=v.dtype)
+        # T solves (I + diag(tau) triu(VᴴV, 1)) T = diag(tau), which holds for a zero tau too.
+        system = tau[block, None] * product(v, v, adjoin_a=True)
+        t[:width, block] = solve_left(system, xp.diag(tau[block]).T, lower=False, unit=True)
+    return packed, t
 
 
 def triangle(rows: Chunk) -> Chunk:
@@ -115,33 +196,43 @@ def merge_triangles(triangles: Sequence[Chunk]) -> Chunk:
 
 
 def qr_stack(stack: Chunk, mode: str) -> Any:
-    scales = _column_scales(stack) if stack.size else 1
-    found = namespace(stack).linalg.qr(stack * (1 / scales), mode)
-    return found * scales if mode == "r" else (found[0], found[1] * scales)
+    qr = namespace(stack).linalg.qr
+    if not stack.size:
+        return qr(stack, mode)
+    scales = column_scales(stack)
+    found = qr(scale(stack.copy(order="K"), 1 / scales), mode)
+    scale(found if mode == "r" else found[1], scales)
+    return found
 
 
 def lu(tile: Chunk) -> tuple[Chunk, Chunk]:
-    (order,), (swaps,) = lu_stack(tile[None])
-    return order, swaps
+    # CuPy warns of a zero pivot, which the callers' own checks deal with.
+    with _changing_filters, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        getrf = _library(tile, "x.scipy.linalg").lu_factor
+        factors, swaps = getrf(tile, overwrite_a=True, check_finite=False)
+    if not tile.flags.f_contiguous:
+        tile[...] = factors
+    return order_after_swaps(swaps, len(tile)), (swaps != namespace(tile).arange(len(swaps))).sum()
 
 
 def swap_rows(tile: Chunk, pivots: Chunk, *, undo: bool = False) -> None:
-    tile[...] = tile[pivots.argsort() if undo else pivots]
+    if undo:
+        tile[pivots] = tile.copy()
+    else:
+        tile[...] = tile[pivots]
 
 
 def lu_stack(stack: Chunk) -> tuple[Chunk, Chunk]:
+    # CuPy has no public batched getrf. Here the launches grow with the side, not with the count.
     return lu_by_halves(stack, solve_left)
 
 
 def cholesky_stack(stack: Chunk) -> Chunk | None:
-    xp, n = namespace(stack), stack.shape[-1]
-    below, squares = xp.tril(stack, -1), stack.diagonal(0, -2, -1).real
-    hermitian = below + adjoint(below) + squares[..., None] * xp.eye(n, dtype=stack.dtype)
-    # CuPy reports no failure unless told to by a setting, so check what it returns.
-    factor, scale = xp.linalg.cholesky(hermitian), xp.sqrt(xp.abs(squares))
-    slack = _CHOLESKY_SLACK * n * float(np.finfo(stack.dtype).eps)
-    close = abs(gram(factor) - hermitian) <= slack * scale[..., None] * scale[..., None, :]
-    return factor if bool(close.all() & (factor.diagonal(0, -2, -1).real > 0).all()) else None
+    try:
+        with _raising(stack):
+            return namespace(stack).linalg.cholesky(stack)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def cholesky(tile: Chunk) -> Chunk | None:
@@ -149,4 +240,11 @@ def cholesky(tile: Chunk) -> Chunk | None:
 
 
 def svd(stack: Chunk, compute_uv: bool) -> Any:
-    return namespace(stack).linalg.svd(stack, full_matrices=False, compute_uv=compute_uv)
+    with _raising(stack):
+        return namespace(stack).linalg.svd(stack, full_matrices=False, compute_uv=compute_uv)
+
+
+def eigh(stack: Chunk, vectors: bool) -> Any:
+    linalg = namespace(stack).linalg
+    with _raising(stack):
+        return linalg.eigh(stack) if vectors else linalg.eigvalsh(stack)

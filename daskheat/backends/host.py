@@ -1,5 +1,6 @@
 """`Backend` for NumPy chunks: BLAS and LAPACK, with the GIL released."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,10 @@ from daskheat.backends.lapack import blas, integer_dtype, is_column_major, lapac
 from daskheat.backends.stacks import lu_by_halves, substitute_rows
 
 LOOPS_OVER_STACKS = True
-FAST_HOUSEHOLDER_WIDTH: float = 256
+QUEUES_WORK = False
+FLUSHES_SUBNORMALS = False
+#: Above this many columns, Householder QR is as fast as two passes of CholeskyQR.
+FAST_HOUSEHOLDER_WIDTH = 256
 # A transposing copy goes in stripes of this many elements, and a narrow QR in slabs of that many.
 _STRIPE, _QR_SLAB = 2**15, 2**17
 # On fewer rows or columns than this, NumPy's own transposing copy is as fast.
@@ -25,6 +29,10 @@ _REFLECTOR_BLOCK = 256
 _SMALLEST_HALVED, _FEWEST_SOLVED = 32, 2**15
 # Above this many rows, a LAPACK call for each matrix beats array operations on the stack.
 _MOST_VECTORIZED = 16
+# From this many flops a matrix on, a loop over trsm beats a loop over the rows of a stack.
+_LOOP_FLOPS = 2**15
+# One BLAS call from Python takes about as long as this many rows of a small stack.
+_ROWS_A_CALL = 4
 
 
 def slab(cached: int, whole: int) -> int:
@@ -43,6 +51,11 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> np.ndarray:
         stripe[...] = source[start : start + len(stage)]
         target[start : start + len(stage)] = stripe
     return target
+
+
+def scale(stack: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    stack *= factors
+    return stack
 
 
 def _copy(matrix: np.ndarray) -> np.ndarray:
@@ -152,6 +165,16 @@ def solve_right(tile: np.ndarray, lower: np.ndarray) -> np.ndarray:
     return tile
 
 
+def solve_stack(a: Any, x: Any, *, lower: bool, unit: bool) -> Any:
+    *batch, n, k = x.shape
+    if n * n * k < _LOOP_FLOPS and _ROWS_A_CALL * math.prod(batch) >= n:
+        return substitute_rows(a, x, lower=lower, unit=unit)
+    a = np.broadcast_to(a, (*batch, n, n))
+    for index in np.ndindex(*batch):
+        x[index] = solve_left(a[index], _copy(x[index]), lower=lower, unit=unit)
+    return x
+
+
 def _geqrt(tile: np.ndarray, block: int) -> np.ndarray:
     t = np.zeros((block, min(tile.shape)), tile.dtype, order="F")
     lapack("geqrt", t.dtype, *tile.shape, block, tile, t, np.empty(block * tile.shape[1], t.dtype))
@@ -241,3 +264,7 @@ def svd(stack: np.ndarray, compute_uv: Any) -> Any:
             return scipy.linalg.svd(stack, False, compute_uv, lapack_driver="gesvd")
     each = [svd(matrix, compute_uv) for matrix in stack]
     return tuple(map(np.stack, zip(*each, strict=True))) if compute_uv else np.stack(each)
+
+
+def eigh(stack: np.ndarray, vectors: bool) -> Any:
+    return np.linalg.eigh(stack) if vectors else np.linalg.eigvalsh(stack)

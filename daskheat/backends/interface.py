@@ -14,14 +14,20 @@ class Backend(Protocol):
 
     #: Whether a Python loop over matrices of middling size beats one call on their stack.
     LOOPS_OVER_STACKS: bool
-    #: Above this many columns, Householder QR is as fast as two passes of CholeskyQR.
-    FAST_HOUSEHOLDER_WIDTH: float
+    #: Whether calls return before their work is done. Reading a value back, to choose a branch,
+    #: then leaves the device idle, so a task does that at most once unless its input is unusual.
+    QUEUES_WORK: bool
+    #: Whether array operations take subnormal single-precision numbers for zero. No call here does.
+    FLUSHES_SUBNORMALS: bool
 
     def slab(self, cached: int, whole: int) -> int:
         """Return how much to take at a time: what stays in a CPU's cache, or else ``whole``."""
 
     def copy_into(self, target: Chunk, source: Chunk) -> Chunk:
         """Copy a matrix into the column-major ``target`` and return that."""
+
+    def scale(self, stack: Chunk, factors: Chunk) -> Chunk:
+        """Multiply in place by ``factors``, a row or a column for each matrix; return ``stack``."""
 
     def protected(self, chunk: Chunk) -> Chunk:
         """Return the values in a form through which a user's function cannot change ``chunk``."""
@@ -52,6 +58,9 @@ class Backend(Protocol):
     def solve_right(self, tile: Chunk, lower: Chunk) -> Chunk:
         """Return ``tile lower⁻ᴴ``."""
 
+    def solve_stack(self, a: Chunk, x: Chunk, *, lower: bool, unit: bool) -> Chunk:
+        """Return ``a⁻¹ x``, perhaps in ``x``. The batch axes of the triangles ``a`` broadcast."""
+
     def householder(self, tile: Chunk) -> tuple[Chunk, Chunk]:
         """Return V below R, and side by side the T of each block ``I - V T Vᴴ`` of Q (geqrt)."""
 
@@ -74,10 +83,13 @@ class Backend(Protocol):
         """Overwrite a 3-D stack with L and U; return its row orders, and the counts of swaps."""
 
     def cholesky(self, tile: Chunk) -> Chunk | None:
-        """Return L, given the lower triangle without NaN; ``None`` if there is no L (potrf)."""
+        """Return L, from the lower triangle; ``None`` if there is none, perhaps for NaN too."""
 
     def cholesky_stack(self, stack: Chunk) -> Chunk | None:
         """Return each `cholesky`; ``None`` if any has none, and perhaps if any holds NaN."""
 
     def svd(self, stack: Chunk, compute_uv: bool) -> Any:
         """Return what ``numpy.linalg.svd`` does without full matrices."""
+
+    def eigh(self, stack: Chunk, vectors: bool) -> Any:
+        """Return what ``numpy.linalg.eigh`` does, or ``eigvalsh``, from the lower triangles."""

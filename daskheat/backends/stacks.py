@@ -21,6 +21,13 @@ def take_rows(stack: Chunk, order: Chunk) -> Chunk:
     return stack[namespace(stack).arange(len(stack))[:, None], order]
 
 
+def put_rows(stack: Chunk, order: Chunk) -> Chunk:
+    """Undo `take_rows`."""
+    result = namespace(stack).empty_like(stack)
+    result[namespace(stack).arange(len(stack))[:, None], order] = stack
+    return result
+
+
 def lu_by_halves(stack: Chunk, solve: Callable[..., Chunk]) -> tuple[Chunk, Chunk]:
     """Do `Backend.lu_stack` by recursion on the columns, so that most of it is products."""
     xp, (_, height, width) = namespace(stack), stack.shape
@@ -40,3 +47,29 @@ def lu_by_halves(stack: Chunk, solve: Callable[..., Chunk]) -> tuple[Chunk, Chun
     left[:, half:] = take_rows(left[:, half:], later)
     order[:, half:] = take_rows(order[:, half:], later)
     return order, swaps + more_swaps
+
+
+def order_after_swaps(swaps: Chunk, height: int) -> Chunk:
+    """Return the order of rows after row i was swapped with row ``swaps[i]``, for each i in turn.
+
+    It takes a few array operations, where the plain loop would take one for each swap.
+
+    >>> import numpy as np
+    >>> order_after_swaps(np.array([3, 3, 2]), 5).tolist()
+    [3, 0, 2, 1, 4]
+    """
+    xp, count = namespace(swaps), len(swaps)
+    rows = xp.arange(height, dtype=swaps.dtype)
+    steps = rows[:count]
+    # The last step that sent a row down to each place.
+    sender = xp.full(height, -1, swaps.dtype)
+    xp.maximum.at(sender, swaps, xp.where(swaps == steps, -1, steps).astype(swaps.dtype))
+    # The row that a step sends may have been sent there, and so on. Each pass halves those chains.
+    origin = xp.where(sender < 0, rows, sender)
+    for _ in range(count.bit_length()):
+        origin = origin[origin]
+    # A step fetches what the last earlier step with the same partner sent, or the partner itself.
+    same = xp.tril(swaps[:, None] == swaps, -1)[:, ::-1]
+    earlier = count - 1 - same.argmax(axis=1)
+    origin[:count] = xp.where(same.any(axis=1), origin[earlier], swaps)
+    return origin

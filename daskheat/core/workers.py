@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes
+from dask.utils import format_bytes, parse_bytes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _USABLE_SHARE, _INTERPRETER_BYTES = 0.8, 192 * 2**20
 # Workers are taken to be like the first few. One answer serves all the graphs of a call.
 _SAMPLE, _FRESH_SECONDS = 16, 1.0
+_SMALL_GPU_BYTES = 16 * 2**30
 
 
 class Workers(NamedTuple):
@@ -25,6 +26,8 @@ class Workers(NamedTuple):
     threads: int
     limit: float = math.inf
     threads_each: int = 1
+    #: The memory of that worker's GPU, if it reports any.
+    gpu_bytes: int | None = None
 
     @property
     def room(self) -> float:
@@ -54,13 +57,15 @@ def computing_client() -> "Client | None":
 def _ask(client: "Client") -> Workers | None:
     info: Any = client.scheduler_info(n_workers=_SAMPLE)
     total = info.get("total_threads", 0)
-    sizes = [(x["memory_limit"], x["nthreads"]) for x in info.get("workers", {}).values()]
+    sample = info.get("workers", {}).values()
+    sizes = [(x["memory_limit"], x["nthreads"]) for x in sample]
+    gpu = min(filter(None, (x.get("gpu", {}).get("memory-total") for x in sample)), default=None)
     # The workers of dask-jobqueue are often still in the queue, but their job says what they are.
     cluster: Any = client.cluster
     if (job := getattr(cluster, "_dummy_job", None)) is not None:
         sizes.append((job.worker_memory / job.worker_processes, job.worker_process_threads))
         total = max(total, len(cluster.plan) * job.worker_process_threads)
-    found = (Workers(max(total, each), limit or math.inf, each) for limit, each in sizes)
+    found = (Workers(max(total, each), limit or math.inf, each, gpu) for limit, each in sizes)
     return min(found, key=lambda workers: workers.room, default=None)
 
 
@@ -73,7 +78,17 @@ def current_workers() -> Workers:
             _asked[client] = time.monotonic(), found
         if found:
             return found
-    return Workers(dask.config.get("num_workers", None) or CPU_COUNT)
+    return Workers(threads := dask.config.get("num_workers", None) or CPU_COUNT, math.inf, threads)
+
+
+def gpu_memory() -> int:
+    """Return the bytes of a worker's GPU: as configured, as reported, or those of a small card."""
+    if configured := dask.config.get("daskheat.gpu-memory", None):
+        return parse_bytes(configured)
+    cupy = sys.modules.get("cupy")
+    if computing_client() is None and cupy is not None and cupy.cuda.is_available():
+        return int(cupy.cuda.runtime.memGetInfo()[1])
+    return current_workers().gpu_bytes or _SMALL_GPU_BYTES
 
 
 def require_room(nbytes: float, work: str, remedy: str = "") -> None:

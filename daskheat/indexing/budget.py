@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-# A task's room holds this many blocks: those that it reads, its result, and scratch copies.
-_BLOCKS_A_TASK = 8
+#: A task's room holds this many blocks: those that it reads, its result, and scratch copies.
+BLOCKS_A_TASK = 8
 
 
 class Budget(NamedTuple):
@@ -23,6 +23,22 @@ class Budget(NamedTuple):
     room: float = math.inf
     #: How many tasks can run at once.
     threads: int = 1
+    #: For tiles on GPUs, which `threads` then counts: the bytes for a block of a result.
+    result_bytes: int | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether tiles should be few and large, as one task alone can keep a GPU busy."""
+        return self.result_bytes is not None
+
+    @property
+    def for_results(self) -> "Budget":
+        """The budget of the blocks that the user gets."""
+        return self._replace(nbytes=self.result_bytes or self.nbytes)
+
+    def takes_whole(self, cells: float) -> bool:
+        """Tell whether a matrix of so many cells goes to one call of a GPU's library."""
+        return self.on_gpu and cells <= self.cells
 
     def of(self, itemsize: int) -> "Budget":
         """Return the same bytes, counted in cells of another size."""
@@ -39,12 +55,12 @@ class Budget(NamedTuple):
     @property
     def cells(self) -> int:
         """What a block should hold, where we choose its size."""
-        return max(1, min(self.nbytes // self.itemsize, self.share(_BLOCKS_A_TASK)))
+        return max(1, min(self.nbytes // self.itemsize, self.share(BLOCKS_A_TASK)))
 
     @property
     def larger_cells(self) -> int:
         """What a block may hold where blocks of `cells` would be too many for the scheduler."""
-        return max(1, min(self.roomy, self.share(_BLOCKS_A_TASK)))
+        return max(1, min(self.roomy, self.share(BLOCKS_A_TASK)))
 
     @property
     def roomy(self) -> int:

@@ -35,8 +35,8 @@ def _small_scale():
 
 
 def with_room(nbytes):
-    # A task may use an eighth of a tiny worker.
-    return planning_for(1, int(8 * nbytes))
+    # A task may use an eighth of a tiny worker, or three quarters of a GPU.
+    return planning_for(1, int(8 * nbytes), gpu=int(nbytes / 0.75))
 
 
 @settings(max_examples=8)

@@ -11,8 +11,9 @@ class PretendClient:
 
     status, cluster = "running", None
 
-    def __init__(self, count, limit, threads):
-        self.workers = {i: {"memory_limit": limit, "nthreads": threads} for i in range(count)}
+    def __init__(self, count, limit, threads, gpu=None):
+        worker = {"memory_limit": limit, "nthreads": threads, "gpu": {"memory-total": gpu}}
+        self.workers = dict.fromkeys(range(count), worker)
         self.threads = count * threads
 
     def scheduler_info(self, n_workers):
@@ -20,9 +21,9 @@ class PretendClient:
 
 
 @contextmanager
-def planning_for(count, limit, threads=1):
-    """Build graphs as for ``count`` workers of ``limit`` bytes."""
-    client = PretendClient(count, limit, threads)
+def planning_for(count, limit, threads=1, gpu=None):
+    """Build graphs as for ``count`` workers of ``limit`` bytes, with ``gpu`` bytes on a GPU."""
+    client = PretendClient(count, limit, threads, gpu)
     with (
         mock.patch.object(workers, "computing_client", return_value=client),
         mock.patch.object(rechunk, "computing_client", return_value=client),

@@ -3,12 +3,12 @@
 from typing import Any
 
 from daskheat.core.adapter import Array
-from daskheat.core.graph import budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.linalg._cholesky.graph import tiled_cholesky
 from daskheat.linalg._cholesky.kernels import cholesky_stack
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, working_dtype
 
@@ -54,7 +54,7 @@ def cholesky(a: Any, *, upper: bool = False) -> Array:
         return empty_array(a.astype(dtype), a.chunks)
     if upper:
         return cholesky(a.swapaxes(-1, -2)).swapaxes(-1, -2)
-    n, budget = a.shape[-1], budget_of(dtype, a)
+    n, budget = a.shape[-1], tile_budget(dtype, a)
     if is_small_batch(a.shape, n * n, budget):
         results, place = [((n, n), dtype)], Place.of(a.shape)
         (factor,) = map_stacks("cholesky", cholesky_stack, [dtype], [a], results, budget, place)

@@ -3,9 +3,10 @@
 from typing import Any
 
 from daskheat.core.adapter import Array, List, TaskRef, meta_like
-from daskheat.core.graph import Graph, budget_of
+from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._cholesky.kernels import diagonal_tile, lower_tile
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import within_limit
@@ -16,7 +17,7 @@ from daskheat.linalg._triangular.plan import cholesky_runs, diagonal_tiles
 def tiled_cholesky(place: Place, a: Array) -> list[Array]:
     """Return L of one matrix, in its chunks."""
     dtype = working_dtype(a)
-    budget = budget_of(dtype, a)
+    budget = tile_budget(dtype, a)
     chunks, a = within_limit(a.chunks, budget), without_thin_chunks(a)
     sizes = diagonal_tiles(a.chunks[0], budget)
     graph, tiles = Graph([a], "cholesky", chunks, sizes, budget, place), spans(sizes)

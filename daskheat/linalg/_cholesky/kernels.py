@@ -23,12 +23,15 @@ def _not_positive_definite(name: str) -> np.linalg.LinAlgError:
 
 def _factor(tile: Chunk) -> Chunk | None:
     """Return L, perhaps overwriting the column-major ``tile``; ``None`` if there is none."""
-    xp = namespace(tile)
-    # Some LAPACKs take a NaN for a pivot that is not positive, so none gets to see one.
+    xp, ops = namespace(tile), backend(tile)
+    # A GPU leaves the tile as it was, and need look for NaN only after a failure.
+    if ops.QUEUES_WORK and (factor := ops.cholesky(tile)) is not None:
+        return factor
+    # Some LAPACKs take a NaN for a pivot that is not positive.
     spoilt = xp.isnan(tile)
     if bool(spoilt.any()) and bool((rows := xp.tril(spoilt).any(axis=1)).any()):
         return _factor_up_to_nan(tile, int(rows.argmax()))
-    return backend(tile).cholesky(tile)
+    return None if ops.QUEUES_WORK else ops.cholesky(tile)
 
 
 def _factor_up_to_nan(tile: Chunk, clean: int) -> Chunk | None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
-from daskheat.core.graph import budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._lstsq.graph import after_caqr, after_tsqr, with_explicit_q
 from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import within_limit
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
@@ -85,7 +85,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, ...]:
     require_known_chunks(columns, "b", [1])
     dtype = working_dtype(a, b)
     double = np.result_type(dtype, np.float64)
-    budget = budget_of(double, a, b)
+    budget = tile_budget(double, a, b)
     joined = a.chunks[0], a.chunks[1] + columns.chunks[1]
     m, n = a.shape
     require_room_for_svd(n if math.isnan(m) else min(m, n), double, vectors=False)

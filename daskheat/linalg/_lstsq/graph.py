@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any
 
 import numpy as np
 
 from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like, reduce_axes
 from daskheat.core.arguments import require_known_chunks
-from daskheat.core.graph import Graph, budget_of
+from daskheat.core.graph import Graph, after
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.cuts import merge, regroup, spans, subdivide
 from daskheat.indexing.trees import reduce_tree
 from daskheat.linalg._lstsq.kernels import (
     coordinates,
+    leading_triangle,
     minimize,
     minimize_joined,
     prepare,
+    spectrum,
     squared_distances,
     summary,
     total,
 )
 from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import read_tile
 from daskheat.linalg._matrix.operands import adjoint, without_thin_chunks
 from daskheat.linalg._matrix.plan import tile_elements
@@ -30,6 +34,7 @@ from daskheat.linalg._matrix.strips import Strip
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
 from daskheat.linalg._qr.plan import TSQR_ASPECT
+from daskheat.linalg._svd.kernels import require_finite
 
 # The dashboard's names for x, the residuals, the rank and the singular values.
 _LABELS = ("lstsq-x", "lstsq-misfit", "lstsq-rank", "lstsq-values")
@@ -46,6 +51,13 @@ def _results(graph: Graph, like: Array, dtype: np.dtype, k: int, columns: Any) -
     ]
 
 
+def _solver(graph: Graph, r: Any, longer_side: Any, rcond: float | None) -> TaskRef:
+    """Add the tasks that give the `Solver` of a triangle. Each waits for a GPU once."""
+    checked = graph.add("lstsq-check", (0,), require_finite, Place.of(()), r)
+    s = graph.add("lstsq-svd", (0,), spectrum, inline(after, checked, r))
+    return graph.add("lstsq-prepare", (0,), prepare, r, s, longer_side, rcond)
+
+
 def after_tsqr(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
     """Read the answer off the R of ``[a, b]``."""
     if not math.isnan(a.shape[0] + b.shape[0]):
@@ -56,7 +68,9 @@ def after_tsqr(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list
         require_known_chunks(a, "a")
     joined = TSQR([a, b], dtype).root
     graph, n = Graph([joined], "lstsq", rcond), a.shape[1]
-    result = graph.add("lstsq-solve", (0,), minimize_joined, block_of(joined, 0), n, rcond)
+    root = block_of(joined, 0)
+    r, rows = inline(leading_triangle, root, n), inline(attrgetter("rows"), root)
+    result = graph.add("lstsq-solve", (0,), minimize_joined, root, _solver(graph, r, rows, rcond))
     for i, (label, index) in enumerate(zip(_LABELS, [(0, 0), (0,), (), (0,)], strict=True)):
         graph.add(label, index, getitem, result, i)
     return _results(graph, a, dtype, n, b.shape[1:])
@@ -67,11 +81,10 @@ def _with_triangle(
 ) -> list[Array]:
     """Minimize ``|c - R x|``, or with Rᴴ, for a few columns of ``c`` at a time."""
     k = r.shape[0]
-    columns = regroup(c.chunks[1], budget_of(r.dtype, c).cells // max(1, k))
+    columns = regroup(c.chunks[1], tile_budget(r.dtype, c).cells // max(1, k))
     c = rechunk_exactly(c, ((k,), columns), "tasks")
     graph = Graph([r, c], "lstsq", adjoined, longer_side, rcond)
-    whole = block_of(r, 0, 0)
-    solver = graph.add("lstsq-svd", (0,), prepare, whole, longer_side, rcond)
+    solver = _solver(graph, block_of(r, 0, 0), longer_side, rcond)
     for j in range(len(columns)):
         result = graph.add("lstsq-solve", (j,), minimize, solver, adjoined, block_of(c, 0, j))
         graph.add("lstsq-x", (0, j), getitem, result, 0)
@@ -84,7 +97,7 @@ def _with_triangle(
 
 def with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
     """Project many columns onto the Q of a narrow ``a``, by products that do not copy them."""
-    (m, n), budget = a.shape, budget_of(dtype, a, b)
+    (m, n), budget = a.shape, tile_budget(dtype, a, b)
     b, elements = without_thin_chunks(b), tile_elements(b.size, budget)
     # With rows enough, the products that await their sum are small beside the tiles.
     rows = merge(subdivide(b.chunks[0], budget.cells // n), min(TSQR_ASPECT * n, budget.cells // n))
@@ -133,7 +146,7 @@ def after_caqr(a: Array, b: Array, rcond: float | None) -> list[Array]:
     c = multiply(
         factors,
         b,
-        (rows, regroup(b.chunks[1], budget_of(b.dtype, b).cells // max(1, *rows))),
+        (rows, regroup(b.chunks[1], tile_budget(b.dtype, b).cells // max(1, *rows))),
         adjoint=True,
     )
     x, misfit, *rest = _with_triangle(factors._r, False, c.blocks[: len(head)], m, rcond)

@@ -7,7 +7,6 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.threads import one_blas_thread
-from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, column_major_copy
 from daskheat.linalg._qr.kernels.tsqr import Triangle, require_tall
 from daskheat.linalg._svd.kernels import singular_values
@@ -24,17 +23,21 @@ class Solver(NamedTuple):
     vectors: tuple[Chunk, Chunk] | None
 
 
+def spectrum(r: Chunk) -> Chunk:
+    """Return the singular values of a square triangle."""
+    return singular_values(len(r), r)[0]
+
+
 @one_blas_thread()
-def prepare(r: Chunk, longer_side: int, rcond: float | None) -> Solver:
-    """Find the rank of a square triangle as NumPy's ``lstsq`` does."""
-    n = r.shape[0]
+def prepare(r: Chunk, s: Chunk, longer_side: int, rcond: float | None) -> Solver:
+    """Find the rank of a square triangle with the `spectrum` ``s``, as NumPy's ``lstsq`` does."""
     if rcond is None:
         rcond = _EPS * longer_side
     elif not 0 < rcond < 1:
         rcond = _EPS / 2  # as in LAPACK's gelsd
-    [s] = singular_values(Place.of(r.shape), n, r)
-    rank = int((s > rcond * s[:1]).sum()) if n else 0
-    if rank == n and bool((r.diagonal() != 0).all()):
+    # Both facts come in one number, so that a GPU is waited for once.
+    rank, is_regular = divmod(int(2 * (s > rcond * s[:1]).sum() + (r.diagonal() != 0).all()), 2)
+    if rank == len(r) and is_regular:
         return Solver(r, s, rank, None)
     u, _, vh = backend(r).svd(r, compute_uv=True)
     return Solver(r, s, rank, (u, vh))
@@ -64,11 +67,15 @@ def summary(solver: Solver) -> tuple[Chunk, Chunk]:
     return namespace(solver.s).asarray(solver.rank, dtype=np.int32), solver.s
 
 
-def minimize_joined(root: Triangle, n: int, rcond: float | None) -> tuple[Chunk, ...]:
-    """Return ``lstsq``'s results from the R of ``[a, b]``, where ``a`` has ``n`` columns."""
-    r, rows = root
-    require_tall(rows, n)
-    solver = prepare(r[:n, :n], rows, rcond)
+def leading_triangle(root: Triangle, n: int) -> Chunk:
+    """Return the R of ``a`` from that of ``[a, b]``, where ``a`` has ``n`` columns."""
+    require_tall(root.rows, n)
+    return root.r[:n, :n]
+
+
+def minimize_joined(root: Triangle, solver: Solver) -> tuple[Chunk, ...]:
+    """Return ``lstsq``'s results from the R of ``[a, b]``."""
+    r, n = root.r, len(solver.r)
     x, unreached = minimize(solver, False, r[:n, n:])
     return x, unreached + squared_norms(r[n:, n:]), *summary(solver)
 

@@ -1,11 +1,11 @@
 """Square systems, inverses and determinants."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskheat.core.adapter import Array
-from daskheat.core.graph import budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.indexing.budget import Budget
@@ -19,8 +19,12 @@ from daskheat.linalg._matrix.batches import (
     map_matrices,
     map_stacks,
 )
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, as_system, working_dtype
+
+# On a GPU, so many columns of a stack's LU launch as many kernels as a graph for one matrix does.
+_COLUMNS_A_GRAPH = 8
 
 
 class SlogdetResult(NamedTuple):
@@ -168,6 +172,9 @@ def slogdet(a: Any) -> SlogdetResult:
 
 def _is_small(a: Array, elements: int, budget: Budget) -> bool:
     """Tell whether whole matrices go to one task, as that of a single panel would anyway."""
+    count, side = math.prod(a.shape[:-2]), a.shape[-1]
+    if budget.on_gpu and 0 < count * _COLUMNS_A_GRAPH < side:
+        return False
     return is_small_batch(a.shape, elements, budget) or elements <= min(
         budget.cells, PANEL_WIDTH**2
     )
@@ -175,7 +182,7 @@ def _is_small(a: Array, elements: int, budget: Budget) -> bool:
 
 def _determinant(a: Array, *, logarithm: bool) -> list[Array]:
     dtype = working_dtype(a)
-    budget = budget_of(dtype, a)
+    budget = tile_budget(dtype, a)
     if not a.size or _is_small(a, a.shape[-1] ** 2, budget):
         results = [((), dtype), ((), np.finfo(dtype).dtype)][: 1 + logarithm]
         found = map_stacks("det", determinant_stack, (logarithm, dtype), [a], results, budget)
@@ -187,7 +194,7 @@ def _determinant(a: Array, *, logarithm: bool) -> list[Array]:
 def _solve(a: Array, b: Array | None) -> Array:
     operands = [a] if b is None else [a, b]
     dtype, model = working_dtype(*operands), operands[-1]
-    budget, shape = budget_of(dtype, *operands), model.shape[-2:]
+    budget, shape = tile_budget(dtype, *operands), model.shape[-2:]
     elements = shape[0] * max(shape)
     batch = batch_chunks(operands)
     if 0 in (*map(sum, batch), *shape):

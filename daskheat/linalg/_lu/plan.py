@@ -8,7 +8,7 @@ import numpy as np
 
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, edges, merge, regroup, subdivide
-from daskheat.linalg._matrix.plan import STRIPS_A_TASK
+from daskheat.linalg._matrix.plan import GPU_PANEL_WIDTH, STRIPS_A_TASK
 
 #: Products with narrower panels fall short of BLAS's best rate.
 PANEL_WIDTH = 256
@@ -54,7 +54,8 @@ def strip_widths(rows: int, columns: int, budget: Budget) -> Sizes:
     (3, 2, 2)
     """
     cells = min(budget.roomy, budget.share(STRIPS_A_TASK))
-    return subdivide([columns], max(1, min(PANEL_WIDTH, cells // rows)))
+    wanted = max(GPU_PANEL_WIDTH, columns // budget.threads) if budget.on_gpu else PANEL_WIDTH
+    return subdivide([columns], max(1, min(wanted, cells // rows)))
 
 
 def panel_runs(panels: range, longest: int = _PANELS_A_TASK) -> list[range]:
@@ -90,11 +91,12 @@ def plan_elimination(chunks: Chunks, budget: Budget, *, rare: bool = False) -> E
     ((334, 333, 333, 334, 333, 333), [range(0, 4), range(4, 6)])
     """
     size = sum(chunks[0])
-    wanted = max(
-        PANEL_WIDTH, ceil_div(size, _RARE_STRIPS if rare else _STRIPS_A_THREAD * budget.threads)
-    )
+    shared = ceil_div(size, _RARE_STRIPS if rare else _STRIPS_A_THREAD * budget.threads)
+    wanted = max(GPU_PANEL_WIDTH if budget.on_gpu else PANEL_WIDTH, shared)
     # A strip travels with its rows' magnitudes and pivots, which count as two more columns.
     widths = regroup(chunks[1], min(wanted, budget.share(STRIPS_A_TASK) // size - 2))
+    if budget.takes_whole(size * size):
+        widths = (size,)
     panels, width = range(len(widths)), max(widths)
     # What a task may read, in strips, beside its result and some scratch.
     spare = min(len(widths) + size, budget.room / 2 / (size * width * budget.itemsize) - 1.5)
@@ -120,6 +122,7 @@ def pass_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
     ((6, 3), (2, 7))
     """
     elements = min(budget.cells, max(_FEWEST_ELEMENTS, sum(chunks[0]) ** 2 // _PASS_TILES))
+    elements = budget.cells if budget.on_gpu else elements
     columns = subdivide(chunks[1], budget.cells)
     rows = merge(subdivide(chunks[0], budget.cells // max(columns)), elements // max(columns))
     return rows, merge(columns, elements // max(rows))

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, TaskRef, block_of, meta_like, stack
-from daskheat.core.graph import Graph
+from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like, stack
+from daskheat.core.graph import Graph, after
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, edges, nearly_even, regroup
@@ -45,7 +46,7 @@ def in_chunks(x: Array, operands: Sequence[Array], last: Chunks, budget: Budget)
     for axis, sizes in enumerate(batch):
         if not fits((*batch, *last), budget):
             others = math.prod(map(max, (*batch, *last))) // max(sizes)
-            batch[axis] = nearly_even(sum(sizes), budget.cells // others)
+            batch[axis] = nearly_even(sum(sizes), budget.for_results.cells // others)
     return rechunk_exactly(x, (*batch, *last), "tasks")
 
 
@@ -68,12 +69,14 @@ def map_stacks(
     results: Sequence[tuple[tuple[int, ...], np.dtype]],
     budget: Budget,
     place: Place | None = None,
+    check: Callable[..., None] | None = None,
 ) -> list[Array]:
     """Run ``kernel(*options, *stacks)`` on stacks of whole matrices.
 
     The batch axes of ``operands`` broadcast, and the kernel gets them unexpanded. ``results``
     gives the shape, after the batch axes, and the dtype of each array that it returns.
-    With a ``place``, the kernel first gets that of its own stack, for its error messages.
+    With a ``place``, the kernel first gets that of its own stack, for its error messages. Or else
+    a ``check(place, *stacks)`` does. It runs first, on a GPU in a task of its own.
     """
     shapes = [x.shape[-2:] for x in operands] + [shape for shape, _ in results]
     room = max(1, budget.cells // max(1, *map(math.prod, shapes)))
@@ -82,12 +85,16 @@ def map_stacks(
         batch.insert(0, regroup(sizes, min(room, max(sizes))))
         room //= max(1, *batch[0])
     stacks = [_in_stacks(x, batch) for x in operands]
-    graph = Graph(stacks, label, kernel.__name__, options, place)
+    graph = Graph(stacks, label, kernel.__name__, options, place, budget.on_gpu)
     parts = [f"{label}-{i}" for i in range(len(results))]
     origins = product(*(edges(sizes)[:-1] for sizes in batch))
     for index, origin in zip(np.ndindex(*map(len, batch)), origins, strict=True):
         located = [] if place is None else [place._replace(origin=place.origin + origin)]
-        chunks = (_stack_of(x, index) for x in stacks)
+        chunks: list[Any] = [_stack_of(x, index) for x in stacks]
+        if check:
+            run = partial(graph.add, f"{label}-check", index) if budget.on_gpu else inline
+            chunks[0] = inline(after, run(check, *located, *chunks), chunks[0])
+            located = []
         result = graph.add(f"{label}-stack", index, kernel, *located, *options, *chunks)
         for i, (shape, _) in enumerate(results):
             graph.add(parts[i], (*index, *(0,) * len(shape)), getitem, result, i)

@@ -6,8 +6,8 @@ import numpy as np
 
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
-from daskheat.core.graph import budget_of
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.plan import thickened
 
 
@@ -66,7 +66,7 @@ def without_thin_chunks(a: Array) -> Array:
     """Return a matrix in the chunks of `thickened`."""
     if not a.size > 0:  # or unknown
         return a
-    chunks = thickened(a.chunks, budget_of(working_dtype(a), a))
+    chunks = thickened(a.chunks, tile_budget(working_dtype(a), a))
     return a if chunks == a.chunks else rechunk_exactly(a, chunks, "tasks")
 
 

@@ -3,12 +3,15 @@
 import math
 
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, Sizes, merge, nearly_even, regular
+from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, nearly_even, regular
 
 # Tiles hold this many elements where the budget and the matrix allow: enough to hide a
 # task's overhead, and few enough that a small worker holds several.
 _FEWEST_ELEMENTS, _MOST_ELEMENTS = 2**19, 2**22
-#: Between those limits a matrix gets this many tiles, enough for a few cores.
+_FEWEST_GPU_ELEMENTS = 2**26
+#: Narrower panels would leave much of a GPU idle.
+GPU_PANEL_WIDTH = 2048
+#: Within the limits on a tile, a matrix on the host gets this many tiles, enough for a few cores.
 TILES_A_MATRIX = 8
 #: A task's room holds this many full-height strips; half of it several panels and a strip twice.
 STRIPS_A_TASK = 18
@@ -18,6 +21,8 @@ _THIN, _LONG = 32, 256
 
 def tile_elements(total: int, budget: Budget) -> int:
     """Return how many of ``total`` elements a tile should hold."""
+    if budget.on_gpu:
+        return min(budget.cells, max(_FEWEST_GPU_ELEMENTS, ceil_div(total, budget.threads)))
     return min(budget.cells, max(_FEWEST_ELEMENTS, min(_MOST_ELEMENTS, total // TILES_A_MATRIX)))
 
 
@@ -54,7 +59,7 @@ def own_axis(length: int, shared: Sizes, matrix: Chunks, budget: Budget, tile: i
         return (length,)
     if tile and fits((shared, (tile,)), budget):
         return regular(length, tile)
-    return nearly_even(length, budget.cells // max(shared))
+    return nearly_even(length, budget.for_results.cells // max(shared))
 
 
 def r_chunks(rows: int, matrix: Chunks, budget: Budget, tile: int = 0) -> tuple[Sizes, Sizes]:
@@ -66,7 +71,7 @@ def r_chunks(rows: int, matrix: Chunks, budget: Budget, tile: int = 0) -> tuple[
 
 def fits(chunks: Chunks, budget: Budget) -> bool:
     """Tell whether all blocks are within the size limit."""
-    return math.prod(map(max, chunks)) <= budget.limit
+    return math.prod(map(max, chunks)) <= budget.for_results.limit
 
 
 def within_limit(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
@@ -74,4 +79,4 @@ def within_limit(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
     rows, columns = chunks
     if fits(chunks, budget):
         return rows, columns
-    return rows, nearly_even(sum(columns), budget.cells // max(rows))
+    return rows, nearly_even(sum(columns), budget.for_results.cells // max(rows))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, require_known_chunks
-from daskheat.core.graph import budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.budget import Budget
@@ -18,6 +17,7 @@ from daskheat.linalg._matrix.batches import (
     map_stacks,
     with_chunks,
 )
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks
 from daskheat.linalg._qr.graph.caqr import QRFactorization, factorize, form_q, padded_r
@@ -42,6 +42,8 @@ class Algorithm(Enum):
 
     #: Many whole matrices in a task.
     STACK = auto()
+    #: One matrix in one call of a GPU's library.
+    WHOLE = auto()
     #: Blocks of whole rows under one tree.
     TSQR = auto()
     #: Panels of columns, each with a tree.
@@ -59,13 +61,16 @@ def choose_algorithm(
     """
     shape = tuple(map(sum, chunks))
     m, n = shape[-2:]
-    if is_small_batch(shape, m * max(n, m if mode == "complete" else 0), budget):
+    elements = m * max(n, m if mode == "complete" else 0)
+    if is_small_batch(shape, elements, budget):
         return Algorithm.STACK
     if on_tiles:
         return Algorithm.CAQR
     fits_a_tree = n * n <= budget.roomy if mode == "r" else n <= widest_tsqr_q(budget)
     if math.isnan(m) or (mode in ("r", "reduced") and m >= 2 * TSQR_ASPECT * n > 0 and fits_a_tree):
         return Algorithm.TSQR
+    if mode != "implicit" and elements and budget.takes_whole(elements):
+        return Algorithm.WHOLE
     # A product with a small Q takes fewer flops than its reflectors, and no copy.
     is_wide = n >= _WIDE * m > 0 and m * m <= budget.cells
     if is_wide and len(qr_tiles(chunks[-2], n, budget)[0]) == 1:
@@ -80,12 +85,26 @@ def _matrix_and_tiles(a: Any, batch: bool) -> tuple[Array, tuple[Sizes, Sizes] |
     return as_matrices(a.arr), (rows, tuple(filter(None, columns)) or (0,))
 
 
+def _in_stacks(a: Array, mode: str, budget: Budget) -> list[Array]:
+    """Return R, after Q unless the ``mode`` is ``"r"``, with each matrix in one chunk."""
+    (m, n), dtype = a.shape[-2:], working_dtype(a)
+    inner = m if mode == "complete" else min(m, n)
+    results = [((m, inner), dtype)] * (mode != "r") + [((inner, n), dtype)]
+    return map_stacks("qr", qr_stack, [mode], [a.astype(dtype)], results, budget)
+
+
 def _qr_matrix(
     a: Array, algorithm: Algorithm, mode: str, tiles: tuple[Sizes, Sizes] | None
 ) -> list[Array]:
+    (m, n), budget = a.shape, tile_budget(working_dtype(a), a)
+    if algorithm is Algorithm.WHOLE:
+        *whole_q, r = _in_stacks(a, mode, budget)
+        tile = min(map(max, a.chunks))
+        rows = a.chunks[0], own_axis(len(r), a.chunks[0], a.chunks, budget, tile)
+        r = rechunk_exactly(r, r_chunks(len(r), a.chunks, budget, tile), "tasks")
+        return [*(rechunk_exactly(q, rows, "tasks") for q in whole_q), r]
     if algorithm is Algorithm.TSQR:
         tree = TSQR([a], working_dtype(a), keep_q=mode != "r")
-        (m, n), budget = a.shape, budget_of(working_dtype(a), a)
         if math.isnan(m) or mode == "r":
             r = with_chunks(tree.R, 1, a.chunks[1])
             return [r] if mode == "r" else [tree.multiply((n,)), r]
@@ -150,12 +169,10 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     a, tiles = _matrix_and_tiles(a, batch=True)
     dtype = working_dtype(a)
     require_known_chunks(a, "a", [1] if a.ndim == 2 and mode != "complete" else None)
-    (m, n), budget = a.shape[-2:], budget_of(dtype, a)
-    inner = m if mode == "complete" else min(m, n)
+    budget = tile_budget(dtype, a)
     algorithm = choose_algorithm(a.chunks, budget, mode, tiles is not None)
     if algorithm is Algorithm.STACK:
-        results = [((m, inner), dtype)] * (mode != "r") + [((inner, n), dtype)]
-        *q, r = map_stacks("qr", qr_stack, [mode], [a.astype(dtype)], results, budget)
+        *q, r = _in_stacks(a, mode, budget)
         q, r = [with_chunks(x, -2, a.chunks[-2]) for x in q], with_chunks(r, -1, a.chunks[-1])
     else:
         *q, r = map_matrices(lambda _, matrix: _qr_matrix(matrix, algorithm, mode, tiles), a)
@@ -192,6 +209,6 @@ def qr_factor(a: Any) -> QRFactorization:
     a, tiles = _matrix_and_tiles(a, batch=False)
     require_known_chunks(a, "a")
     algorithm = choose_algorithm(
-        a.chunks, budget_of(working_dtype(a), a), "implicit", tiles is not None
+        a.chunks, tile_budget(working_dtype(a), a), "implicit", tiles is not None
     )
     return factorize(a, tiles, explicit=algorithm is Algorithm.WIDE)

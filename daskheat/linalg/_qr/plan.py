@@ -8,7 +8,12 @@ from typing import NamedTuple
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes, nearly_even, regroup, spans
 from daskheat.indexing.trees import reduce_tree
-from daskheat.linalg._matrix.plan import STRIPS_A_TASK, TILES_A_MATRIX, tile_elements
+from daskheat.linalg._matrix.plan import (
+    GPU_PANEL_WIDTH,
+    STRIPS_A_TASK,
+    TILES_A_MATRIX,
+    tile_elements,
+)
 
 # CAQR's tiles are this many times as tall as wide, so the tree adds about a sixteenth of work.
 _ASPECT = 16
@@ -47,6 +52,7 @@ class QRPanel(NamedTuple):
 def panel_width(columns: int, budget: Budget) -> int:
     """Return the panel width: wide runs products faster, narrow leaves less to the panels."""
     wanted = next(width for most, width in _PANEL_WIDTHS if columns <= most)
+    wanted = GPU_PANEL_WIDTH if budget.on_gpu else wanted
     return max(1, min(wanted, isqrt(budget.cells // 2)))
 
 
@@ -65,6 +71,8 @@ def qr_tiles(row_chunks: Sizes, columns: int, budget: Budget) -> tuple[Sizes, Si
     """
     m = sum(row_chunks)
     k = min(m, columns)
+    if k and budget.takes_whole(m * columns):
+        return (m,), (k, *nearly_even(columns - k, columns))
     wanted = panel_width(columns, budget)
     fitting = budget.share(STRIPS_A_TASK) // max(1, m) // _PANEL_STEP * _PANEL_STEP
     if fitting and not budget.holds(m * k):
@@ -96,7 +104,7 @@ def tsqr_rows(row_chunks: Sizes, columns: int, budget: Budget) -> Sizes:
 
 def widest_tsqr_q(budget: Budget) -> int:
     """Return the most columns for which TSQR forms Q: those of one panel."""
-    return min(_WIDEST_QUARTET, isqrt(budget.cells // 2))
+    return min(GPU_PANEL_WIDTH // 2 if budget.on_gpu else _WIDEST_QUARTET, isqrt(budget.cells // 2))
 
 
 def tsqr_arity(columns: int, budget: Budget, keep_q: bool) -> int:

@@ -8,18 +8,18 @@ import numpy as np
 
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_int, require_known_chunks
-from daskheat.core.graph import budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.workers import require_room
 from daskheat.indexing.budget import Budget
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
-from daskheat.linalg._svd.kernels import decompose, singular_values
+from daskheat.linalg._svd.kernels import decompose, require_finite, singular_values
 
 
 class SVDResult(NamedTuple):
@@ -33,16 +33,18 @@ class SVDResult(NamedTuple):
 def _in_one_task(place: Place, a: Array, k: int, compute_uv: bool, budget: Budget) -> list[Array]:
     (m, n), real = a.shape[-2:], np.finfo(a.dtype).dtype
     if not compute_uv:
-        return map_stacks("svd", singular_values, [k], [a], [((k,), real)], budget, place)
+        return map_stacks(
+            "svd", singular_values, [k], [a], [((k,), real)], budget, place, require_finite
+        )
     results = [((m, k), a.dtype), ((k,), real), ((k, n), a.dtype)]
-    return map_stacks("svd", decompose, [k], [a], results, budget, place)
+    return map_stacks("svd", decompose, [k], [a], results, budget, place, require_finite)
 
 
 def _svd_matrix(place: Place, a: Array, k: int, compute_uv: bool) -> list[Array]:
     if a.shape[0] < a.shape[1]:
         found = _svd_matrix(place, adjoint(a), k, compute_uv)
         return [adjoint(found[2]), found[1], adjoint(found[0])] if compute_uv else found
-    budget = budget_of(a.dtype, a)
+    budget = tile_budget(a.dtype, a)
     columns = (k,) if math.isnan(a.shape[0]) else own_axis(k, a.chunks[0], a.chunks, budget)
     if choose_algorithm(a.chunks, budget, "reduced" if compute_uv else "r") is Algorithm.TSQR:
         tree = TSQR([a], a.dtype, keep_q=compute_uv)
@@ -129,7 +131,7 @@ def svd(
     a = as_matrices(a)
     a = a.astype(working_dtype(a))
     require_known_chunks(a, "a", [1] if a.ndim == 2 else None)
-    (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), budget_of(a.dtype, a)
+    (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), tile_budget(a.dtype, a)
     if 0 not in a.shape:
         require_room_for_svd(as_count(None, a.shape), a.dtype, vectors=compute_uv)
     if is_small_batch(a.shape, m * n, budget):

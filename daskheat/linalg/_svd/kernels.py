@@ -9,7 +9,8 @@ from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import first_from, phases_of, tie_margins, turned
 
 
-def _require_finite(place: Place, matrices: Chunk) -> None:
+def require_finite(place: Place, matrices: Chunk) -> None:
+    """Refuse what LAPACK and cuSOLVER cannot decompose."""
     finite = namespace(matrices).isfinite(matrices).all(axis=(-2, -1))
     if not bool(finite.all()):
         raise np.linalg.LinAlgError(
@@ -20,26 +21,24 @@ def _require_finite(place: Place, matrices: Chunk) -> None:
 
 
 @one_blas_thread()
-def singular_values(place: Place, k: int, matrices: Chunk) -> tuple[Chunk]:
+def singular_values(k: int, matrices: Chunk) -> tuple[Chunk]:
     """Return the ``k`` largest singular values of each matrix."""
     xp = namespace(matrices)
     if not matrices.size:
         return (xp.zeros((*matrices.shape[:-2], k), matrices.real.dtype),)
-    _require_finite(place, matrices)
     return (backend(matrices).svd(matrices, compute_uv=False)[..., :k].copy(),)
 
 
 @one_blas_thread()
-def decompose(place: Place, k: int, matrices: Chunk) -> tuple[Chunk, Chunk, Chunk]:
+def decompose(k: int, matrices: Chunk) -> tuple[Chunk, Chunk, Chunk]:
     """Return ``k`` leading triplets, with the sign rule applied to the shorter side's vectors."""
     xp, (*batch, m, n) = namespace(matrices), matrices.shape
     if not matrices.size:
         u, vh = (xp.zeros((*batch, *shape), matrices.dtype) for shape in ((m, k), (k, n)))
-        return u, singular_values(place, k, matrices)[0], vh
+        return u, singular_values(k, matrices)[0], vh
     if m < n:
-        v, s, uh = decompose(place, k, adjoint(matrices))
+        v, s, uh = decompose(k, adjoint(matrices))
         return adjoint(uh), s, adjoint(v)
-    _require_finite(place, matrices)
     u, s, vh = backend(matrices).svd(matrices, compute_uv=True)
     vh, margins = vh[..., :k, :], tie_margins(s)[..., :k, None]
     entries = first_from(vh, abs(vh).max(axis=-1, keepdims=True) * (1 - margins))

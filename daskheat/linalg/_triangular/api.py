@@ -7,7 +7,6 @@ import numpy as np
 
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, as_int
-from daskheat.core.graph import budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.linalg._matrix.batches import (
@@ -17,6 +16,7 @@ from daskheat.linalg._matrix.batches import (
     map_matrices,
     map_stacks,
 )
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_system, working_dtype
 from daskheat.linalg._matrix.plan import within_limit
@@ -87,7 +87,7 @@ def solve_triangular(
     if trans == "C" and a.dtype.kind == "c":
         a = a.conj()
     columns = b[:, None] if b.ndim == 1 else b
-    (n, k), budget = columns.shape[-2:], budget_of(dtype, a, b)
+    (n, k), budget = columns.shape[-2:], tile_budget(dtype, a, b)
     if is_small_batch(max(a.shape, b.shape, key=len), n * max(n, k), budget):
         options, results = [dtype, lower, unit], [((n, k), dtype)]
         (x,) = map_stacks(

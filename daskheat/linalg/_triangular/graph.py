@@ -3,8 +3,9 @@
 from functools import cache
 
 from daskheat.core.adapter import Array, List, TaskRef, meta_like
-from daskheat.core.graph import Graph, budget_of
+from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import regroup, spans
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import tile_elements, within_limit
@@ -16,7 +17,7 @@ from daskheat.linalg._triangular.plan import diagonal_tiles, update_runs
 def tiled_substitution(place: Place, a: Array, b: Array, lower: bool, unit: bool) -> list[Array]:
     """Return the solution of one system, in ``b``'s chunks."""
     dtype = working_dtype(a, b)
-    budget = budget_of(dtype, a, b)
+    budget = tile_budget(dtype, a, b)
     chunks, a, b = within_limit(b.chunks, budget), without_thin_chunks(a), without_thin_chunks(b)
     sizes = diagonal_tiles(a.chunks[0], budget, b.shape[1])
     widths = regroup(b.chunks[1], max(*sizes, tile_elements(b.size, budget) // max(sizes)))

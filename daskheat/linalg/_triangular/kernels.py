@@ -9,7 +9,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.places import Place, lstsq_advice
-from daskheat.linalg._matrix.kernels.tiles import build_tile, read_tile, solve_stack_left
+from daskheat.linalg._matrix.kernels.tiles import build_tile, read_tile
 
 
 def _require_regular(place: Place, triangles: Chunk, first_row: int = 0) -> None:
@@ -70,4 +70,4 @@ def substitute_stack(
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     x = namespace(b).empty((*batch, n, k), dtype)
     x[...] = b
-    return (solve_stack_left(a, x, lower=lower, unit=unit),)
+    return (backend(b).solve_stack(a, x, lower=lower, unit=unit),)

@@ -3,8 +3,8 @@
 from math import isqrt, sqrt
 
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Sizes, merge, subdivide
-from daskheat.linalg._matrix.plan import tile_elements
+from daskheat.indexing.cuts import Sizes, merge, regroup, subdivide
+from daskheat.linalg._matrix.plan import GPU_PANEL_WIDTH, tile_elements
 
 # Products of narrower tiles fall short of BLAS's best rate, and wider ones gain nothing.
 _NARROWEST, _WIDEST = 512, 2048
@@ -26,10 +26,14 @@ def diagonal_tiles(chunks: Sizes, budget: Budget, columns: int | None = None) ->
     (600, 200, 500, 500, 500)
     """
     n, widest = sum(chunks), max(1, isqrt(budget.cells))
+    shared = int(n / sqrt(_TILES_A_THREAD * budget.threads))
+    if budget.takes_whole(n * n):
+        return (n,)
+    if budget.on_gpu:
+        return regroup(chunks, min(widest, max(GPU_PANEL_WIDTH, shared)))
     if columns is not None and columns <= _FEW_COLUMNS:
         return merge(subdivide(chunks, widest), min(widest, _NARROWEST))
-    shared = min(_WIDEST, int(n / sqrt(_TILES_A_THREAD * budget.threads)))
-    wanted = min(widest, max(_NARROWEST, shared, n // _TILES_A_SIDE))
+    wanted = min(widest, max(_NARROWEST, min(_WIDEST, shared), n // _TILES_A_SIDE))
     pieces: list[int] = []
     for size in chunks:
         pieces += [size] if size <= min(widest, 3 * wanted // 2) else subdivide([size], wanted)

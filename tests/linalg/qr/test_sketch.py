@@ -41,10 +41,10 @@ HARD = {
 @pytest.mark.parametrize("kind", HARD)
 @settings(max_examples=8)
 @given(st.integers(16, 24), st.integers(32, 60), dtypes, seeds)
-def test_hard_matrices(kind, n, aspect, dtype, seed):
+def test_hard_matrices(device, kind, n, aspect, dtype, seed):
     plain = random_data((aspect * n + seed % 7, n), dtype, seed)
     a = HARD[kind](plain, np.random.default_rng(seed)).astype(dtype)
-    q, r = dask.compute(*dh.linalg.qr(da.from_array(a, -1)))
+    q, r = device.compute_all(*dh.linalg.qr(device.array(a)))
     assert_is_qr(a, q, r)
     # Householder's QR is accurate in each column, however small.
     errors, sizes = (
@@ -60,15 +60,10 @@ def test_no_reflector_is_as_tall_as_the_matrix(condition, monkeypatch):
     assert all(len(tile) <= 2 * 32 for (tile,) in reflected)
 
 
-def test_on_each_device(device):
-    a = with_condition((1200, 16), 1e12, "complex128")
-    assert_is_qr(a, *device.compute_all(*dh.linalg.qr(device.array(a, -1))))
-
-
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_bad_value_leaves_earlier_columns_clean(bad):
+def test_a_bad_value_leaves_earlier_columns_clean(device, bad):
     a = random_data((1000, 16))
     a[700, 9] = bad
-    q, r = dask.compute(*dh.linalg.qr(da.from_array(a, -1)))
+    q, r = device.compute_all(*dh.linalg.qr(device.array(a)))
     assert_is_qr(a[:, :9], q[:, :9], r[:9, :9])
     assert np.isnan(q[:, 9:]).all()

@@ -42,6 +42,11 @@ def _open_if(first: Any, needed: Callable[..., Any], *operands: Any) -> bool | N
     return True if bool(needed(first, *operands)) else None
 
 
+def _behind(_gate: object, kernel: Callable[..., Any], *operands: Any) -> Any:
+    """As a `Skippable` task, run ``kernel`` only if an earlier gate is open."""
+    return kernel(*operands)
+
+
 def _in_one_task(x: Collection, label: str, first: TiledLU, *inputs: Results) -> Collection:
     """Join all the work behind the gate of ``first`` that leads to ``x``, if that is better."""
     if math.prod(x.numblocks) > 1 or not joins_rare_work(first.a.size, first.dtype, first.budget):
@@ -111,18 +116,22 @@ def tiled_solve(
     found = [solve(x, block_of(sides, j), check=checked) for j, x in enumerate(matrices)]
     doubts = None if checked else first.magnitudes, *errors(tasks, "first", found)
     tasks.add("gate", (0,), _open_if, first.weights, systems.needs_more_work, *doubts)
-    plain, first = tasks.results("first", len(widths)), first.behind(tasks.results("gate"))
+    plain, gate = tasks.results("first", len(widths)), tasks.results("gate")
+    first = first.behind(gate)
 
     # The full verdict, and refinement.
     tasks = Skippable(Graph([*first.inputs, sides, plain], name), name)
     verdict, found = first.verdict(tasks.graph, "lu"), each_of(plain)
     for j, side in enumerate(each_of(sides)):
         matrix = LUTasks(first, widths[j], tasks.graph, name, j)
-        best = found[j] if checked else check_unless_trusted(matrix, found[j], side, verdict)
+        best = found[j]
+        if not checked:
+            best = check_unless_trusted(matrix, block_of(gate, 0), best, side, verdict)
         best = refine(matrix, best, side, systems.FIRST_STEPS)
         found[j] = matrix.call("select", systems.without_residual, best)
     doubts = verdict, *errors(tasks, "refined", found)
-    tasks.add("gate", (0,), _open_if, first.magnitudes, systems.needs_second_attempt, *doubts)
+    needed = _open_if, first.magnitudes, systems.needs_second_attempt, *doubts
+    tasks.add("gate", (0,), _behind, block_of(gate, 0), *needed)
     tasks.graph.alias(f"{name}-judged", (0,), verdict)
     answers, judged = tasks.results("refined", len(widths)), tasks.results("judged")
 

@@ -99,7 +99,7 @@ class TiledLU:
         lowers, uppers, kept = (tasks.results(label, len(refs)) for label, refs in parts.items())
         tiles = [(tile, block_of(kept, k)) for k, (tile, _) in enumerate(self.tiles)]
         return replace(
-            self, tiles=tiles, lowers=lowers, uppers=uppers, sources=[*self.sources, kept]
+            self, tiles=tiles, lowers=lowers, uppers=uppers, sources=[*self.sources, kept, gate]
         )
 
     def verdict(self, graph: Graph, label: str, given: np.dtype | None = None) -> TaskRef:

@@ -18,7 +18,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.linalg._lu.kernels.backward_error import Products, componentwise_error, tolerance
 from daskheat.linalg._lu.kernels.equilibration import Magnitudes
-from daskheat.linalg._lu.kernels.factored import Factored
+from daskheat.linalg._lu.kernels.factored import Factored, can_skip
 
 PROBES = 3
 
@@ -120,7 +120,7 @@ def _weigh(
     scale = growth**0.5
     # A second attempt's condition is compared with the first's, so a rough one will not do.
     return Weights(
-        columns / scale, rows / scale, error, condition, first is None and bool(clear.all())
+        columns / scale, rows / scale, error, condition, first is None and can_skip(solved, clear)
     )
 
 

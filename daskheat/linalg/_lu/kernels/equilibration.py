@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 
 # Below the exponent of every number, whatever its row's scale.
@@ -46,7 +47,11 @@ class Magnitudes(NamedTuple):
     def of(cls, x: Chunk, scratch: Chunk | None = None) -> "Magnitudes":
         """Measure ``x``."""
         sizes = entry_sizes(x, scratch)
-        return cls(sizes.max(axis=-1), sizes.max(axis=-2))
+        found = sizes.max(axis=-1), sizes.max(axis=-2)
+        if sizes.dtype == np.float32 and backend(x).FLUSHES_SUBNORMALS:
+            # A row that looks zero may hold subnormal numbers, which the second attempt can read.
+            return cls(*(namespace(x).maximum(z, float(np.finfo(z.dtype).tiny)) for z in found))
+        return cls(*found)
 
     @property
     def finite(self) -> Chunk:

@@ -5,6 +5,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk
+
 Result = TypeVar("Result")
 
 
@@ -37,3 +40,11 @@ def unless_skipped(kernel: Callable[..., Result], first: Any, *args: Any) -> Res
 def let_through(_: object, value: Result) -> Result:
     """Under `unless_skipped`, return ``value`` only if the gate in front of it is open."""
     return value
+
+
+def can_skip(x: Chunk, done: Chunk) -> bool:
+    """Tell whether all is ``done`` for the columns ``x``, where going on would do no harm.
+
+    A stack goes through all steps in one task, so on a GPU it goes on without waiting to see.
+    """
+    return not (x.ndim > 2 and backend(x).QUEUES_WORK) and bool(done.all())

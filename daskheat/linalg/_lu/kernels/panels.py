@@ -117,9 +117,11 @@ def load(
 ) -> Pending:
     """Measure a strip of the input, copy it in ``order`` if given, and eliminate some panels."""
     tile = build_tile(strip.spec, *chunks)
+    # A GPU would have to join the chunks once more to measure them.
+    sizes = Magnitudes.of(tile) if backend(tile).QUEUES_WORK else tile_magnitudes(strip, chunks)
     if order is not None:
         tile = namespace(tile).asfortranarray(take(tile.T, order).T)
-    return Pending(tile_magnitudes(strip, chunks), _apply(forward, tile, panels))
+    return Pending(sizes, _apply(forward, tile, panels))
 
 
 def update(strip: Pending, *panels: Lower) -> Pending:

@@ -45,7 +45,7 @@ class Tile(NamedTuple):
     ) -> Iterator[tuple[slice, slice, Chunk]]:
         """Yield the tile in parts of at least ``height`` rows, each with its rows and columns."""
         (m, n), dtype, placements = self.spec
-        if m * n < _LOOPED_ELEMENTS * len(chunks):
+        if backend(chunks[0]).QUEUES_WORK or m * n < _LOOPED_ELEMENTS * len(chunks):
             chunks = [read_tile(self.spec, *chunks)]
             placements = [((), (slice(0, m), slice(0, n)))]
         for (source, (rows, columns)), chunk in zip(placements, chunks, strict=True):

@@ -12,7 +12,7 @@ from daskheat.linalg._lu.kernels.backward_error import (
 )
 from daskheat.linalg._lu.kernels.conditioning import Verdict
 from daskheat.linalg._lu.kernels.equilibration import Magnitudes
-from daskheat.linalg._lu.kernels.factored import Factored
+from daskheat.linalg._lu.kernels.factored import Factored, can_skip
 
 
 class Solution(NamedTuple):
@@ -34,9 +34,9 @@ def solve(matrix: Factored, b: Any, *, check: bool = True) -> Any:
     return matrix.call("check", _assess, x, b, matrix.magnitudes, *shares)
 
 
-def check_unless_trusted(matrix: Factored, solution: Any, b: Any, verdict: Any) -> Any:
+def check_unless_trusted(matrix: Factored, gate: Any, solution: Any, b: Any, verdict: Any) -> Any:
     """Check an unchecked `Solution`, unless the factors are good and the matrix evenly scaled."""
-    x = matrix.call("trust", _unless_trusted, solution, verdict, matrix.magnitudes)
+    x = matrix.call("trust", _unless_trusted, gate, solution, verdict, matrix.magnitudes)
     checked = matrix.call(
         "check", _assess, x, b, matrix.magnitudes, *matrix.multiply("residual", x)
     )
@@ -54,7 +54,9 @@ def refine(matrix: Factored, best: Any, b: Any, steps: int) -> Any:
     return best
 
 
-def _unless_trusted(solution: Solution, verdict: Verdict, magnitudes: Magnitudes) -> Chunk | None:
+def _unless_trusted(
+    _gate: object, solution: Solution, verdict: Verdict, magnitudes: Magnitudes
+) -> Chunk | None:
     return None if bool((verdict.good & magnitudes.even).all()) else solution.x
 
 
@@ -72,7 +74,7 @@ def _assess(x: Chunk, b: Chunk, magnitudes: Magnitudes, *shares: Products) -> So
     error = componentwise_error(residual, absolute + abs(b), magnitudes)
     limit = tolerance(x.dtype, x.shape[-2])
     done = error <= limit
-    if bool(done.all()):
+    if can_skip(x, done):
         return Solution(x, xp.zeros_like(error))
     # NaN in, NaN out: nothing can mend such a column.
     done |= ~(xp.isfinite(b).all(axis=-2) & magnitudes.finite[..., None])
@@ -82,7 +84,8 @@ def _assess(x: Chunk, b: Chunk, magnitudes: Magnitudes, *shares: Products) -> So
 
 
 def _residual_to_remove(solution: Solution) -> Chunk | None:
-    return solution.residual if bool((solution.error > 0).any()) else None
+    x, error, residual = solution
+    return None if residual is None or can_skip(x, ~(error > 0)) else residual
 
 
 def _corrected(correction: Chunk, solution: Solution) -> Chunk:
@@ -97,7 +100,7 @@ def better(old: Solution, new: Solution | None) -> Solution:
     # The error stays near 1 until the last wrong entry is mended, so a tie is progress.
     taken = (old.error > 0) & (new.error <= 2 * old.error)
     x, error = xp.where(taken[..., None, :], new.x, old.x), xp.where(taken, new.error, old.error)
-    if old.residual is None or not bool((error > 0).any()):
+    if old.residual is None or can_skip(x, ~(error > 0)):
         return Solution(x, error)
     residual = 0 if new.residual is None else new.residual
     return Solution(x, error, xp.where(taken[..., None, :], residual, old.residual))

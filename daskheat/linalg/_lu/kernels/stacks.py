@@ -1,14 +1,14 @@
 """Solutions and determinants of a stack of small matrices, in one task."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
-from daskheat.backends.stacks import take_rows
+from daskheat.backends.stacks import put_rows, take_rows
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._lu.kernels import determinants, systems
 from daskheat.linalg._lu.kernels.backward_error import Products
@@ -19,7 +19,7 @@ from daskheat.linalg._lu.kernels.factored import unless_skipped
 from daskheat.linalg._lu.kernels.refinement import better, refine, solve
 from daskheat.linalg._lu.plan import shuffled
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.kernels.tiles import solve_stack_left
+from daskheat.linalg._matrix.kernels.tiles import cast
 
 # The checks pass over a stack many times, so it is taken in slabs that stay in the cache.
 _SLAB_ELEMENTS = 2**17
@@ -64,18 +64,18 @@ class FactoredStack:
         ]
 
     def _solve(self, b: Chunk) -> Chunk:
-        x = solve_stack_left(
+        x = backend(b).solve_stack(
             self._factors, _laid_out(take_rows(b, self._rows)), lower=True, unit=True
         )
-        x = solve_stack_left(self._factors, x, lower=False, unit=False)
+        x = backend(b).solve_stack(self._factors, x, lower=False, unit=False)
         return x if self._order is None else x[:, namespace(x).asarray(np.argsort(self._order))]
 
     def _solve_adjoint(self, b: Chunk) -> Chunk:
         factors = adjoint(self._factors)
         x = b.copy(order="K") if self._order is None else b[:, namespace(b).asarray(self._order)]
-        x = solve_stack_left(factors, x, lower=True, unit=False)
-        x = solve_stack_left(factors, x, lower=False, unit=True)
-        return _laid_out(take_rows(x, self._rows.argsort(axis=1)))
+        x = backend(b).solve_stack(factors, x, lower=True, unit=False)
+        x = backend(b).solve_stack(factors, x, lower=False, unit=True)
+        return _laid_out(put_rows(x, self._rows))
 
     def diagonal(self) -> Chunk:
         """Return `lu_diagonal`."""
@@ -95,8 +95,9 @@ def _slabs(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[
 
 
 def _balanced(a: Chunk, plain: Chunk) -> tuple[Scaling, Chunk]:
+    a = cast(a, systems.in_double(a.dtype))
     scaling = balance(stack_entries(a), a.shape[:-1], plain)
-    return scaling, scaling.apply(a.astype(systems.in_double(a.dtype)))
+    return scaling, scaling.apply(a)
 
 
 def _subset(parts: Any, chosen: Chunk) -> Any:
@@ -108,14 +109,16 @@ def _put(parts: Any, chosen: Chunk, values: Any) -> None:
         part[chosen] = value
 
 
-def _solve_slab(a: Chunk, b: Chunk | None = None) -> tuple[Chunk, ...]:
-    """Return x, its worst error, whether the matrix is finite, and the verdict's fields."""
+def _solve_slab(a: Chunk, b: Chunk | None = None) -> tuple[bool, tuple[Chunk, ...]]:
+    """Return whether any answer was in doubt; then x, its error, finiteness and the verdict."""
     xp, first = namespace(a), FactoredStack(a)
     if b is None:
         b = _laid_out(xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape))
     solution, verdict = refine(first, solve(first, b), b, systems.FIRST_STEPS), first.verdict
-    again = systems.needs_second_attempt(first.magnitudes, verdict, systems.worst_error(solution))
-    if bool(again.any()):
+    error, finite = systems.worst_error(solution), first.magnitudes.finite
+    again = systems.needs_second_attempt(first.magnitudes, verdict, error)
+    doubtful = bool((again | systems.is_unsolved(finite, verdict, error)).any())
+    if doubtful and bool(again.any()):
         plain = systems.needs_no_balance(first.magnitudes, verdict)
         scaling, balanced = _balanced(a[again], plain[again])
         second, b = FactoredStack(balanced, a.dtype), b[again]
@@ -125,10 +128,10 @@ def _solve_slab(a: Chunk, b: Chunk | None = None) -> tuple[Chunk, ...]:
         found = systems.unscaled(found, scaling, b, _subset(first.magnitudes, again))
         _put(solution[:2], again, better(old, found)[:2])
         _put(verdict, again, systems.best_verdict(_subset(verdict, again), second.verdict))
-    return solution.x, systems.worst_error(solution), first.magnitudes.finite, *verdict
+    return doubtful, (solution.x, systems.worst_error(solution), finite, *verdict)
 
 
-def _joined(batch: tuple[int, ...], slabs: list[tuple[Chunk, ...]]) -> list[Chunk]:
+def _joined(batch: tuple[int, ...], slabs: Sequence[tuple[Chunk, ...]]) -> list[Chunk]:
     whole = map(namespace(slabs[0][0]).concatenate, zip(*slabs, strict=True))
     return [x.reshape((*batch, *x.shape[1:])) for x in whole]
 
@@ -139,9 +142,10 @@ def solve_stack(place: Place, dtype: np.dtype, a: Chunk, b: Chunk | None = None)
     """Solve each system of a stack, or without ``b`` invert each matrix."""
     stacks = [a] if b is None else [a, b]
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
-    solved = [_solve_slab(*slab) for slab in _slabs(dtype, batch, *stacks)]
+    doubts, solved = zip(*(_solve_slab(*x) for x in _slabs(dtype, batch, *stacks)), strict=True)
     x, error, finite, *verdict = _joined(batch, solved)
-    systems.require_solved(place, dtype, finite, Verdict(*verdict), error)
+    if any(doubts):
+        systems.require_solved(place, dtype, finite, Verdict(*verdict), error)
     return (namespace(x).where(finite[..., None, None], x, math.nan),)
 
 

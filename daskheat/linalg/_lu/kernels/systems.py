@@ -10,12 +10,14 @@ import math
 
 import numpy as np
 
+from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.linalg._lu.kernels.backward_error import normwise_error, tolerance
 from daskheat.linalg._lu.kernels.conditioning import Verdict, Weights
 from daskheat.linalg._lu.kernels.equilibration import Magnitudes, Scaling, shift
 from daskheat.linalg._lu.kernels.refinement import Solution, better
 from daskheat.linalg._matrix.kernels.places import Place, lstsq_advice
+from daskheat.linalg._matrix.kernels.tiles import cast
 
 #: Steps of refinement in each attempt. A graph pays a little even for those that it skips.
 FIRST_STEPS, SECOND_STEPS = 1, 2
@@ -33,8 +35,8 @@ def worst_error(solution: Solution) -> Chunk:
 
 def needs_more_work(weights: Weights, unchecked: Magnitudes | None, *errors: Chunk) -> bool:
     """Tell whether a solve must reread its matrix. Give its magnitudes if x is ``unchecked``."""
-    trusted = unchecked is None or bool(unchecked.even)
-    return not (weights.clear and trusted) or any(bool(error > 0) for error in errors)
+    doubtful = namespace(errors[0]).stack(errors).max() > 0 if errors else False
+    return not weights.clear or bool(doubtful if unchecked is None else doubtful | ~unchecked.even)
 
 
 def needs_second_attempt(magnitudes: Magnitudes, verdict: Verdict, *errors: Chunk) -> Chunk:
@@ -62,13 +64,13 @@ def needs_no_balance(magnitudes: Magnitudes, verdict: Verdict) -> Chunk:
 
 def scaled_right_side(scaling: Scaling, b: Chunk) -> Chunk:
     """Return ``b`` for the balanced system."""
-    b = b.astype(in_double(b.dtype))
+    b = cast(b, in_double(b.dtype))
     return scaling.of_right_side(b).apply(b)
 
 
 def unscaled(solution: Solution, scaling: Scaling, b: Chunk, magnitudes: Magnitudes) -> Solution:
     """Turn the balanced system's solution into that of the one with these ``magnitudes``."""
-    (x, error, residual), dtype, b = solution, b.dtype, b.astype(solution.x.dtype)
+    (x, error, residual), dtype, b = solution, b.dtype, cast(b, solution.x.dtype)
     sides = scaling.of_right_side(b).columns[..., None, :]
     x = shift(x.copy(order="K"), sides - scaling.columns[..., None])
     if residual is None:
@@ -88,11 +90,16 @@ def best_verdict(first: Verdict, second: Verdict | None) -> Verdict:
     return Verdict(*(xp.where(first.regular, *pair) for pair in zip(first, second, strict=True)))
 
 
+def is_unsolved(finite: Chunk, verdict: Verdict, error: Chunk) -> Chunk:
+    """Tell for each matrix whether it is singular, or its answer not backward stable."""
+    return finite & ~(verdict.regular & (error < math.inf))
+
+
 def require_solved(
     place: Place, dtype: np.dtype, finite: Chunk, verdict: Verdict, error: Chunk
 ) -> None:
-    """Raise for the first matrix that is singular, or whose answer is not backward stable."""
-    faulty = finite & ~(verdict.regular & (error < math.inf))
+    """Raise for the first matrix that `is_unsolved`."""
+    faulty = is_unsolved(finite, verdict, error)
     if not bool(faulty.any()):
         return
     name, eps = place.name(faulty), float(np.finfo(dtype).eps)
@@ -119,6 +126,6 @@ def final_answer(
     """Return the better x in each column; NaN if the matrix holds NaN or infinity."""
     solution, finite = better(first, second), magnitudes.finite
     require_solved(place, first.x.dtype, finite, verdict, worst_error(solution))
-    if bool(finite.all()):
+    if not backend(finite).QUEUES_WORK and finite.all():
         return solution.x
     return namespace(finite).where(finite[..., None, None], solution.x, math.nan)

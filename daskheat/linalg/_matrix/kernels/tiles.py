@@ -1,6 +1,5 @@
-"""Column-major working tiles, and substitution on stacks."""
+"""Column-major working tiles."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.copies import Placements, paste
-from daskheat.backends.stacks import substitute_rows
 
 
 class TileSpec(NamedTuple):
@@ -39,6 +37,14 @@ def column_major_copy(matrix: Chunk, dtype: np.dtype | None = None) -> Chunk:
     )
 
 
+def cast(stack: Chunk, dtype: np.dtype) -> Chunk:
+    """Return a copy in ``dtype``, which in a wider one keeps subnormal numbers too."""
+    ops = backend(stack)
+    if ops.FLUSHES_SUBNORMALS:
+        return ops.copy_into(namespace(stack).empty_like(stack, dtype), stack)
+    return stack.astype(dtype)
+
+
 def build_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     """Return a new column-major tile."""
     require_dense_chunk(chunks[0])
@@ -57,6 +63,8 @@ def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     first = chunks[0][spec.placements[0][0]]
     if first.shape == spec.shape and first.dtype == spec.dtype:
         return first
+    if first.dtype != spec.dtype and backend(first).FLUSHES_SUBNORMALS:
+        return build_tile(spec, *chunks)
     order = "C" if first.strides[0] > first.strides[1] else "F"
     tile = namespace(first).zeros(spec.shape, spec.dtype, order=order)
     return paste(tile, spec.placements, chunks)
@@ -88,21 +96,3 @@ def identity(like: Chunk, size: int) -> Chunk:
 def identity_columns(like: Chunk, size: int, columns: range) -> Chunk:
     """Return some columns of `identity`."""
     return namespace(like).eye(size, len(columns), -columns.start, like.dtype, "F")
-
-
-# From this many flops a matrix on, a loop over BLAS beats a loop over the rows of a stack.
-_LOOP_FLOPS = 2**15
-# One BLAS call from Python takes about as long as this many rows of a small stack.
-_ROWS_A_CALL = 4
-
-
-def solve_stack_left(a: Chunk, x: Chunk, *, lower: bool, unit: bool) -> Chunk:
-    """Overwrite the stack ``x`` with ``a⁻¹ x``. The batch axes of the triangles ``a`` broadcast."""
-    (*batch, n, k), ops = x.shape, backend(x)
-    loop_pays = ops.LOOPS_OVER_STACKS and n * n * k >= _LOOP_FLOPS
-    if not loop_pays and _ROWS_A_CALL * math.prod(batch) >= n:
-        return substitute_rows(a, x, lower=lower, unit=unit)
-    a = namespace(a).broadcast_to(a, (*batch, n, n))
-    for index in np.ndindex(*batch):
-        x[index] = ops.solve_left(a[index], column_major_copy(x[index]), lower=lower, unit=unit)
-    return x

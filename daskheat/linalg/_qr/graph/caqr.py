@@ -10,11 +10,12 @@ from typing import Any
 
 from daskheat.core.adapter import Array, Results, block_of, meta_like, persist_together
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
-from daskheat.core.graph import Graph, budget_of, pausing_gc
+from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import in_kind, keeps_kind, note_kind
 from daskheat.display.cards import qr_card
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, cut_evenly
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks, within_limit
 from daskheat.linalg._matrix.strips import Strip, add_blocks, emit_matrix
@@ -129,7 +130,7 @@ def factorize(
     With ``explicit``, the columns past the leading square are multiplied by its explicit Q.
     """
     dtype, (m, n) = working_dtype(a), a.shape
-    budget = budget_of(dtype, a)
+    budget = tile_budget(dtype, a)
     source = without_thin_chunks(a)
     given, tiles = tiles, tiles or qr_tiles(a.chunks[0], n, budget)
     plan = panels(*tiles, budget)
@@ -190,7 +191,7 @@ def padded_r(factors: QRFactorization, matrix: Chunks, on_tiles: bool) -> Array:
     if m <= n:
         return r
     if on_tiles:
-        below = cut_evenly(m - n, budget.cells // max(1, *r.chunks[1]))
+        below = cut_evenly(m - n, budget.for_results.cells // max(1, *r.chunks[1]))
         chunks = (*filter(None, r.chunks[0]), *below), r.chunks[1]
     else:
         chunks = r_chunks(m, matrix, budget)

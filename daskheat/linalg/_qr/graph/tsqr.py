@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like
-from daskheat.core.graph import Graph, budget_of
+from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import Sizes, spans
 from daskheat.indexing.trees import reduce_tree
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.tiles import join_columns, read_tile
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._qr.kernels import tsqr as kernels
@@ -41,7 +42,7 @@ class TSQR:
     """
 
     def __init__(self, arrays: Sequence[Array], dtype: np.dtype, *, keep_q: bool = False) -> None:
-        first, budget = arrays[0], budget_of(dtype, *arrays)
+        first, budget = arrays[0], tile_budget(dtype, *arrays)
         n, numbers = sum(x.shape[1] for x in arrays), count()
         graph = Graph(arrays, "tsqr", dtype, budget, keep_q)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.host import FAST_HOUSEHOLDER_WIDTH
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy
 
 _LEAST_EIGENVALUE = 0.25
@@ -24,31 +25,38 @@ def _cholesky(gram: Chunk) -> Chunk | None:
     return backend(gram).cholesky(column_major_copy(gram))
 
 
+def _shifted(gram: Chunk) -> Chunk:
+    return gram - namespace(gram).diag(gram.diagonal() * _LEAST_EIGENVALUE)
+
+
 def _is_well_conditioned(gram: Chunk) -> bool:
-    shift = namespace(gram).diag(gram.diagonal() * _LEAST_EIGENVALUE)
-    return _cholesky(gram - shift) is not None
+    return _cholesky(_shifted(gram)) is not None
 
 
-def is_in_range(squares: Chunk) -> bool:
+def is_in_range(squares: Chunk) -> Chunk:
     """Tell whether these squared norms are far from underflow and overflow, and not NaN."""
     info = np.finfo(squares.dtype)
     least, most = float(info.tiny / info.eps**2), float(info.max * info.eps)
-    return bool(((squares > least) & (squares < most)).all())
+    return ((squares > least) & (squares < most)).all()
 
 
-def sound_cholesky(gram: Chunk) -> Chunk | None:
-    """Return the Cholesky factor if it makes the columns orthonormal to working precision."""
-    is_sound = is_in_range(gram.diagonal().real) and _is_well_conditioned(gram)
-    return _cholesky(gram) if is_sound else None
+def sound_cholesky(gram: Chunk, is_sound: Chunk = True) -> Chunk | None:
+    """Return the Cholesky factor if it makes the columns orthonormal to working precision.
+
+    One call's failure tells of every check, ``is_sound`` too, so a GPU is waited for only once.
+    """
+    xp, is_sound = namespace(gram), is_in_range(gram.diagonal().real) & is_sound
+    both = backend(gram).cholesky_stack(xp.where(is_sound, xp.stack([gram, _shifted(gram)]), 0))
+    return None if both is None else both[0]
 
 
 @np.errstate(all="ignore")
 def gram_triangle(tile: Chunk) -> Chunk | None:
-    """Return the tile's R in mn² or 3mn² flops, or ``None`` if Householder's is needed."""
+    """Return a host tile's R in mn² or 3mn² flops, or ``None`` if Householder's is needed."""
     (m, n), info = tile.shape, np.finfo(tile.dtype)
     # With Aᵀ = L Qᵀ, R is Lᵀ. A row-major tile is then column-major, and needs no copy.
     wide, ops = tile.T, backend(tile)
-    one_pass_only = n > ops.FAST_HOUSEHOLDER_WIDTH
+    one_pass_only = n > FAST_HOUSEHOLDER_WIDTH
     # If a quarter of the columns fail the test, so would all: a sixteenth of the work tells.
     if one_pass_only and not _is_well_conditioned(ops.gram(wide[: n // 4])):
         return None
@@ -63,7 +71,7 @@ def gram_triangle(tile: Chunk) -> Chunk | None:
         return None
     if bool((first.diagonal().real ** 2 < float(_LEAST_PIVOT * info.eps) * squares).any()):
         return None
-    width = ops.slab(max(4 * n, _SLAB_ELEMENTS // n), m)
+    width = max(4 * n, _SLAB_ELEMENTS // n)
     slabs = (column_major_copy(wide[:, start : start + width]) for start in range(0, m, width))
     gram = sum(ops.gram(ops.solve_left(first, slab, lower=True)) for slab in slabs)
     second = sound_cholesky(gram)

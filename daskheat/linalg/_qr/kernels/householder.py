@@ -1,12 +1,14 @@
 """Householder QR of one tile, and products with its Q."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.cuda import column_scales
 from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import regular, spans
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, identity
@@ -38,14 +40,20 @@ class Reflector(NamedTuple):
 
 def diagonal_signs(r: Chunk) -> Chunk:
     """Return the ±1 for each row of ``r`` that make its real diagonal non-negative."""
-    return 1 - 2 * (r.diagonal(0, -2, -1).real < 0).astype(r.real.dtype)
+    return 1 - 2 * namespace(r).signbit(r.diagonal(0, -2, -1).real).astype(r.real.dtype)
+
+
+def signed_triangle(r: Chunk, signs: Chunk | None = None) -> Chunk:
+    """Return the upper triangle, with each row times its sign, by default of `diagonal_signs`."""
+    signs = diagonal_signs(r) if signs is None else signs
+    return namespace(r).triu(backend(r).scale(r.copy(order="K"), signs[..., None]))
 
 
 def _factor(tile: Chunk) -> Reflector:
     xp, k = namespace(tile), min(tile.shape)
     packed, t = backend(tile).householder(tile)
     signs = diagonal_signs(packed[:k])
-    r = xp.triu(packed[:k] * signs[:, None])
+    r = signed_triangle(packed[:k], signs)
     v = packed if packed.shape[1] == k else packed[:, :k].copy(order="F")
     v[:k] = xp.tril(v[:k], -1) + xp.eye(k, dtype=v.dtype)
     return Reflector(v, t, signs, r)
@@ -95,6 +103,18 @@ def _largest(x: Chunk) -> float:
     return float(abs(x).max() if x.dtype.kind == "c" else max(x.max(), -x.min()))
 
 
+@contextmanager
+def _reflected_tile(spec: TileSpec, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    """Build a tile for `_reflect`. A GPU scales it against overflow, where a CPU looks for that."""
+    tile = build_tile(spec, *chunks)
+    scales = column_scales(tile) if backend(tile).QUEUES_WORK and tile.size else None
+    if scales is not None:
+        backend(tile).scale(tile, 1 / scales)
+    yield tile
+    if scales is not None:
+        backend(tile).scale(tile, scales)
+
+
 def _reflect(tile: Chunk, v: Chunk, t: Chunk, filled: range, adjoin: bool) -> None:
     """Multiply the last rows of a tile by ``I - v t vᴴ`` or its adjoint, in place.
 
@@ -108,7 +128,7 @@ def _reflect(tile: Chunk, v: Chunk, t: Chunk, filled: range, adjoin: bool) -> No
         return ops.triangular_product(t, projected, adjoin=adjoin)
 
     found = weights()
-    if _largest(found) < float(np.finfo(rows.dtype).max) / _HEADROOM:
+    if ops.QUEUES_WORK or _largest(found) < float(np.finfo(rows.dtype).max) / _HEADROOM:
         ops.subtract_product(rows, v, found)
     else:
         rows /= _HEADROOM
@@ -125,14 +145,14 @@ def apply_qh(
 
     A reflector shorter than the tile acts on its last rows.
     """
-    tile = build_tile(spec, *chunks)
-    for reflector in reflectors:
-        rows, signs, first_nan = tile[-len(reflector.v) :], reflector.signs, reflector.first_nan
-        for v, t in _blocks(reflector, spec.dtype):
-            _reflect(tile, v, t, range(len(tile)), adjoin=True)
-        rows[: signs.shape[0]] *= signs[:, None]
-        if is_root and first_nan is not None:
-            rows[first_nan:] = np.nan
+    with _reflected_tile(spec, chunks) as tile:
+        for reflector in reflectors:
+            rows, signs, first_nan = tile[-len(reflector.v) :], reflector.signs, reflector.first_nan
+            for v, t in _blocks(reflector, spec.dtype):
+                _reflect(tile, v, t, range(len(tile)), adjoin=True)
+            rows[: signs.shape[0]] *= signs[:, None]
+            if is_root and first_nan is not None:
+                rows[first_nan:] = np.nan
     return tile
 
 
@@ -140,19 +160,20 @@ def apply_qh(
 @np.errstate(invalid="ignore", over="ignore")
 def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> Chunk:
     """Undo `apply_qh`. Rows that are still zero take half the flops."""
-    tile, filled = build_tile(spec, *chunks), spec.filled_rows
-    for reflector in reversed(reflectors):
-        rows, signs, first_nan = tile[-len(reflector.v) :], reflector.signs, reflector.first_nan
-        rows[: signs.shape[0]] *= signs[:, None]
-        if first_nan is not None:
-            xp = namespace(rows)
-            rows[...] = xp.where(
-                (rows[first_nan:] != 0).any(axis=0), xp.full_like(rows, np.nan), rows
-            )
-            filled = range(len(tile))
-        for v, t in reversed(_blocks(reflector, spec.dtype)):
-            _reflect(tile, v, t, filled, adjoin=False)
-            filled = range(min(filled.start, len(tile) - len(v)), len(tile))
+    filled = spec.filled_rows
+    with _reflected_tile(spec, chunks) as tile:
+        for reflector in reversed(reflectors):
+            rows, signs, first_nan = tile[-len(reflector.v) :], reflector.signs, reflector.first_nan
+            rows[: signs.shape[0]] *= signs[:, None]
+            if first_nan is not None:
+                xp = namespace(rows)
+                rows[...] = xp.where(
+                    (rows[first_nan:] != 0).any(axis=0), xp.full_like(rows, np.nan), rows
+                )
+                filled = range(len(tile))
+            for v, t in reversed(_blocks(reflector, spec.dtype)):
+                _reflect(tile, v, t, filled, adjoin=False)
+                filled = range(min(filled.start, len(tile) - len(v)), len(tile))
     return tile
 
 

@@ -4,7 +4,8 @@ A few random sums of the rows, the sketch, have nearly the tile's singular value
 vectors. Rotating the tile by those vectors is backward stable, and leaves its columns nearly
 orthogonal, so that one Cholesky pass finishes the job. The sketch is only a guess: the checks
 are on the tile itself. The idea is that of randomized CholeskyQR (arXiv 2309.05868), with a
-rotation in place of its triangular solve, which BLAS runs at a fraction of a product's rate.
+rotation in place of its triangular solve, which a CPU runs at a fraction of a product's rate.
+A GPU keeps the solve, since its SVD of a small matrix is slow, and must be waited for.
 """
 
 from typing import NamedTuple
@@ -13,8 +14,9 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.host import FAST_HOUSEHOLDER_WIDTH
 from daskheat.backends.threads import one_blas_thread
-from daskheat.linalg._matrix.kernels.tiles import identity
+from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
 from daskheat.linalg._qr.kernels import householder
 from daskheat.linalg._qr.kernels.gram import is_in_range, sound_cholesky
 
@@ -26,6 +28,8 @@ _NARROWEST, _LEAST_ASPECT = 16, 32
 _EVEN = 3
 # The error of each column grows with how far the sketch misjudged the columns' relative norms.
 _MOST_MISJUDGED = 4
+# An odd number with evenly mixed bits: 2⁶⁴ over the golden ratio.
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Basis(NamedTuple):
@@ -35,17 +39,38 @@ class Basis(NamedTuple):
     mixing: Chunk
 
 
+def _random_signs(like: Chunk, count: int) -> Chunk:
+    """Hash the row numbers, which keeps the task pure, and uploads nothing to a GPU."""
+    bits = namespace(like).arange(1, count + 1, dtype=np.uint64) * _SCRAMBLE
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(32))) * _SCRAMBLE
+    return 1 - 2 * (bits >> np.uint64(63)).astype(like.dtype)
+
+
 def _sketch(tile: Chunk) -> Chunk:
     """Fold the rows onto a few, each with a random sign."""
-    xp, (m, n) = namespace(tile), tile.shape
+    xp, (m, n), signs = namespace(tile), tile.shape, _random_signs(tile, len(tile))
     height = _SKETCH_ASPECT * n
     whole = m - m % height
-    # A fixed seed keeps the task pure.
-    signs = xp.asarray(np.random.default_rng(0).choice([-1, 1], m).astype(tile.dtype))
     layers = tile[:whole].reshape(-1, height, n)
     sketch = xp.einsum("ij,ijk->jk", signs[:whole].reshape(-1, height), layers)
     sketch[: m - whole] += signs[whole:, None] * tile[whole:]
     return sketch
+
+
+def _by_solving(tile: Chunk, sketch: Chunk) -> tuple[Basis, Chunk] | None:
+    xp, ops = namespace(tile), backend(tile)
+    rough = householder.signed_triangle(ops.triangle(sketch))
+    columns = ops.solve_left(rough.T, column_major_copy(tile.T), lower=True).T
+    gram = ops.gram(columns.T)
+    # Orthogonal columns of about one norm show that the sketch was a good guess.
+    squares = gram.diagonal().real
+    is_even = squares.max() <= _MOST_MISJUDGED**2 * squares.min()
+    lower = sound_cholesky(gram, is_even & is_in_range((abs(rough) ** 2).sum(axis=0)))
+    if lower is None:
+        return None
+    mixing = ops.solve_left(lower.T, identity(tile, len(gram)).T, lower=False)
+    return Basis(columns, mixing), xp.triu(ops.product(lower.T, rough))
 
 
 @one_blas_thread()
@@ -53,7 +78,11 @@ def _sketch(tile: Chunk) -> Chunk:
 def sketched_qr(tile: Chunk) -> tuple[Basis, Chunk] | None:
     """Return Q and R in at most 4mn² flops, or ``None`` if Householder's QR is faster or needed."""
     xp, ops, (m, n) = namespace(tile), backend(tile), tile.shape
-    if not _NARROWEST <= n <= ops.FAST_HOUSEHOLDER_WIDTH or m < _LEAST_ASPECT * n:
+    if n < _NARROWEST or m < _LEAST_ASPECT * n:
+        return None
+    if ops.QUEUES_WORK:
+        return _by_solving(tile, _sketch(tile))
+    if n > FAST_HOUSEHOLDER_WIDTH:
         return None
     sketch = _sketch(tile)
     squares = (abs(sketch) ** 2).sum(axis=0)

@@ -36,7 +36,7 @@ def qr_stack(mode: str, stack: Chunk) -> tuple[Chunk, ...]:
     found = backend(stack).qr_stack(stack, mode)
     *q, r = (found,) if mode == "r" else found
     signs = householder.diagonal_signs(r)
-    r[..., :k, :] *= signs[..., None]
+    backend(r).scale(r[..., :k, :], signs[..., None])
     if q:
         q[0][..., :k] *= signs[..., None, :]
     return (*q, xp.triu(r))

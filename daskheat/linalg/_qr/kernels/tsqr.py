@@ -31,7 +31,7 @@ def _finish(r: Chunk, sources: Sequence[Chunk]) -> Chunk:
     if not bool(xp.isfinite(r).all()):
         tile = xp.concatenate([*sources, xp.zeros_like(r)])
         return householder.factor(TileSpec.topped_by(tile, len(tile)), False, tile).r
-    return xp.triu(r * householder.diagonal_signs(r)[:, None])
+    return householder.signed_triangle(r)
 
 
 @one_blas_thread()
@@ -41,10 +41,12 @@ def triangle(tile: Chunk) -> Triangle:
     m, n = tile.shape
     if not tile.size:
         return Triangle(namespace(tile).zeros((n, n), tile.dtype), m)
-    r = gram_triangle(tile) if n >= _NARROWEST_GRAM and m >= _GRAM_ASPECT * n else None
+    ops = backend(tile)
+    tries_gram = not ops.QUEUES_WORK and n >= _NARROWEST_GRAM and m >= _GRAM_ASPECT * n
+    r = gram_triangle(tile) if tries_gram else None
     if r is None and (found := sketched_qr(tile)):
-        r = found[1]
-    return Triangle(_finish(backend(tile).triangle(tile) if r is None else r, [tile]), m)
+        return Triangle(namespace(tile).triu(found[1]), m)
+    return Triangle(_finish(ops.triangle(tile) if r is None else r, [tile]), m)
 
 
 @one_blas_thread()

@@ -45,7 +45,8 @@ def slide(
     if count == 1:
         summary = _collapse(stat, values[..., None, :size], weight, raw)
     elif step == 1 and raw and _can_anchor(stat, size):
-        summary = _by_anchored_scans(values[0], size, final)
+        scan = _by_one_scan if backend(values).QUEUES_WORK else _by_anchored_scans
+        summary = scan(values[0], size, final)
     elif step == 1:
         summary = _every_window(stat, values, size, weight, raw)
     else:
@@ -196,6 +197,28 @@ def _by_anchored_scans(cells: Chunk, size: int, final: bool) -> Chunk:
     if not final:
         by_place(summary[0])[...], by_place(summary[1])[...] = anchors, mean
     return summary[..., :count]
+
+
+def _by_one_scan(cells: Chunk, size: int, final: bool) -> Chunk:
+    """Do as `_by_anchored_scans`, with runs of ``size`` windows, in few calls."""
+    xp, (*outer, length) = namespace(cells), cells.shape
+    count = length - size + 1
+    runs = ceil_div(count, size)
+    padded = xp.empty((*outer, (runs + 1) * size), dtype=np.float64)
+    padded[..., :length], padded[..., length:] = cells, 0
+    starts, ends = _rows(padded, runs, size), _rows(padded[..., size - 1 :], runs, size)
+    anchors = ends[..., :1]
+    # Axes: gap or square, backward or onward, ..., run, place.
+    gaps = xp.empty((2, 2, *outer, runs, size), dtype=np.float64)
+    xp.subtract(starts[..., ::-1], anchors, out=gaps[0, 0])
+    xp.subtract(ends, anchors, out=gaps[0, 1])
+    xp.square(gaps[0], out=gaps[1])
+    sums = xp.cumsum(gaps, axis=-1)
+    total = sums[:, 0, ..., ::-1] + sums[:, 1]
+    mean, squares = _center(total[0], total[1], size)
+    fields = [xp.broadcast_to(anchors, mean.shape), mean, squares]
+    summary = squares[None] if final else xp.stack(fields)
+    return summary.reshape((len(summary), *outer, runs * size))[..., :count]
 
 
 def _sums_and_squares(gaps: Chunk) -> tuple[Chunk, Chunk]:

@@ -1,0 +1,34 @@
+"""How large the tiles of a matrix may be, on the host and on GPUs."""
+
+import numpy as np
+
+from daskheat.backends.chunks import on_host
+from daskheat.core.adapter import Array, chunk_size_limit, meta_of
+from daskheat.core.graph import budget_of
+from daskheat.core.workers import current_workers, gpu_memory
+from daskheat.indexing.budget import BLOCKS_A_TASK, Budget
+
+# CuPy's pool and the libraries' workspaces take the rest of a GPU's memory.
+_USABLE_SHARE = 0.75
+# A GPU holds the tiles of at least this many tasks, so that others can arrive while one runs.
+_TASKS_A_GPU = 4
+_DASKS_CHUNK_SIZE = 2**27
+
+
+def tile_budget(dtype: np.dtype, *arrays: Array) -> Budget:
+    """Return `budget_of`, or for CuPy chunks tiles that suit a GPU's memory.
+
+    A matrix that fits one GPU is one tile, unless there are others to share the work. An
+    ``array.chunk-size`` below Dask's default holds for GPUs too.
+    """
+    budget = budget_of(dtype, *arrays)
+    if on_host(meta_of(arrays[0])):
+        return budget
+    workers, usable = current_workers(), _USABLE_SHARE * gpu_memory()
+    gpus, nbytes = max(1, workers.threads // workers.threads_each), budget.nbytes
+    if chunk_size_limit() >= _DASKS_CHUNK_SIZE:
+        whole = sum(x.size for x in arrays) * dtype.itemsize  # NaN if a size is unknown
+        fits_one = gpus == 1 and whole * BLOCKS_A_TASK <= usable
+        tasks = 1 if fits_one else max(_TASKS_A_GPU, workers.threads_each)
+        nbytes = max(nbytes, int(usable / tasks / BLOCKS_A_TASK))
+    return Budget(nbytes, budget.itemsize, usable, gpus, result_bytes=budget.nbytes)

@@ -94,6 +94,31 @@ def qr_card(shape: Sizes, tiles: Chunks, dtype: str, panels: int, reflectors: in
     return _card("QRFactorization", _tile_facts(tiles) | facts, picture.html())
 
 
+def lu_card(widths: Sizes, dtype: str, factors_dtype: str) -> str:
+    """Show the full-height panels of a factorization, and where L and U lie among them."""
+    tiles = (sum(widths),), widths or (0,)
+    picture = Picture([Axis.of_sizes(sizes) for sizes in tiles])
+    picture.tiles()
+    picture.lower_triangle("L")
+    picture.upper_triangle("U")
+    facts = {
+        "Shape": (sum(widths),) * 2,
+        "Panels": f"{len(widths):,}",
+        "Widest panel": max(tiles[1]),
+        "Data type": dtype,
+        "Factors": factors_dtype,
+    }
+    return _card("LUFactorization", facts, picture.html())
+
+
+def cholesky_card(tiles: Chunks, dtype: str) -> str:
+    """Show the tiles of a factorization, and where L lies among them."""
+    picture = Picture([Axis.of_sizes(sizes) for sizes in tiles])
+    picture.tiles()
+    picture.lower_triangle("L")
+    return _card("CholeskyFactorization", _tile_facts(tiles) | {"Data type": dtype}, picture.html())
+
+
 def tensor_card(
     facts: Mapping[str, object], names: Sequence[str], chunks: Sequence[Sequence[int]]
 ) -> str:

@@ -92,6 +92,13 @@ class Picture:
             self._shapes.append(_text(as_text(name), right - x / 3, y / 3))
         self._notes.append(f"outlined: {name}")
 
+    def lower_triangle(self, name: str) -> None:
+        """Set off what lies on and below the diagonal of a square."""
+        right, bottom = self._width, self._height
+        self._path(f"M0 0L{right:.1f} {bottom:.1f}H0Z", f"{_fill(2)} {_BOLD}")
+        self._shapes.append(_text(as_text(name), right / 3, 2 * bottom / 3))
+        self._notes.append(f"outlined: {name}")
+
     def padding(self, depths: Sequence[int]) -> None:
         """Shade the ghost cells of the middle tile."""
         down, across = [0, 0, *(depths[a] for a in self._shown)][-2:]

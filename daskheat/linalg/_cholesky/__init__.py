@@ -1,1 +1,1 @@
-"""`cholesky`."""
+"""`cholesky` and `cholesky_factor`."""

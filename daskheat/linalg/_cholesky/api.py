@@ -3,14 +3,18 @@
 from typing import Any
 
 from daskheat.core.adapter import Array
-from daskheat.core.kinds import keeps_kind
+from daskheat.core.kinds import keeps_kind, kind_met
 from daskheat.core.rechunk import empty_array
+from daskheat.linalg._cholesky.factorization import CholeskyFactorization
 from daskheat.linalg._cholesky.graph import tiled_cholesky
 from daskheat.linalg._cholesky.kernels import cholesky_stack
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.factorizations import as_one_square
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, working_dtype
+
+__all__ = ["CholeskyFactorization", "cholesky", "cholesky_factor"]
 
 
 @keeps_kind
@@ -39,6 +43,7 @@ def cholesky(a: Any, *, upper: bool = False) -> Array:
 
     See Also
     --------
+    cholesky_factor : Keep the factor, to solve systems with ``a``.
     solve_triangular : Solve with the factor.
 
     Examples
@@ -61,3 +66,40 @@ def cholesky(a: Any, *, upper: bool = False) -> Array:
         return in_chunks(factor, [a], a.chunks[-2:], budget)
     (factor,) = map_matrices(tiled_cholesky, a)
     return in_chunks(factor, [a], factor.chunks[-2:], budget)
+
+
+@keeps_kind
+def cholesky_factor(a: Any) -> CholeskyFactorization:
+    """Factor a matrix as `cholesky` does, for any number of later right-hand sides.
+
+    Parameters
+    ----------
+    a : array_like
+        Shape ``(n, n)``, in any chunks. Hermitian and positive definite; only its lower
+        triangle is used.
+
+    Returns
+    -------
+    CholeskyFactorization
+        With ``solve(b)``, ``slogdet()`` and ``persist()``. Persist it to factor once for many
+        computations.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If ``a`` is not one square matrix or, when computed, not positive definite.
+
+    See Also
+    --------
+    lu_factor : For any square matrix.
+
+    Examples
+    --------
+    >>> import daskheat as dh
+    >>> factors = dh.linalg.cholesky_factor([[4.0, 2.0], [2.0, 10.0]]).persist()
+    >>> factors.solve([8.0, 22.0]).compute()
+    array([1., 2.])
+    """
+    a = as_one_square(a)
+    (factor,) = tiled_cholesky(Place.of(a.shape), a, kept=True) if a.size else [cholesky(a)]
+    return CholeskyFactorization(factor, a.shape, kind_met())

@@ -78,6 +78,28 @@ def lower_tile(
     return tile if factor is None else backend(tile).solve_right(tile, factor)
 
 
+def repeated_zero(like: Chunk, shape: tuple[int, int]) -> Chunk:
+    """Return a tile of zeros that holds only one, for reading."""
+    xp = namespace(like)
+    return xp.broadcast_to(xp.zeros((), like.dtype), shape)
+
+
+def log_share(tile: Chunk) -> Chunk:
+    """Return what a diagonal tile of L adds to the logarithm of the determinant."""
+    return 2 * namespace(tile).log(tile.diagonal().real.astype(float)).sum(keepdims=True)
+
+
+def total_of(dtype: np.dtype, *shares: Chunk) -> Chunk:
+    """Add up each `log_share`."""
+    return namespace(shares[0]).concatenate(shares).sum().astype(dtype)
+
+
+def sign_of(dtype: np.dtype, *shares: Chunk) -> Chunk:
+    """Return the sign of the determinant: 1, unless it is NaN."""
+    xp, log = namespace(shares[0]), total_of(np.dtype(float), *shares)
+    return xp.where(xp.isnan(log), log, 1).astype(dtype)
+
+
 def _factor_by_halves(stack: Chunk, factors: Chunk) -> int | None:
     """Fill ``factors``, or return the number of the first matrix that has none."""
     if len(stack) == 1:

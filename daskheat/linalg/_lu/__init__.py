@@ -1,1 +1,1 @@
-"""`solve`, `inv`, `det` and `slogdet`."""
+"""`solve`, `inv`, `det`, `slogdet` and `lu_factor`."""

@@ -1,15 +1,19 @@
 """Square systems, inverses and determinants."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from daskheat.core.adapter import Array
-from daskheat.core.kinds import keeps_kind
+from daskheat.core.kinds import keeps_kind, kind_met
 from daskheat.core.rechunk import empty_array
 from daskheat.indexing.budget import Budget
-from daskheat.linalg._lu.graph.attempts import tiled_determinant, tiled_solve
+from daskheat.linalg._lu.factorization import LUFactorization
+from daskheat.linalg._lu.graph.determinants import tiled_determinant
+from daskheat.linalg._lu.graph.kept import KeptLU
+from daskheat.linalg._lu.graph.solves import tiled_solve
+from daskheat.linalg._lu.graph.whole import whole_determinant, whole_solve
 from daskheat.linalg._lu.kernels.stacks import determinant_stack, solve_stack
 from daskheat.linalg._lu.plan import PANEL_WIDTH
 from daskheat.linalg._matrix.batches import (
@@ -20,18 +24,14 @@ from daskheat.linalg._matrix.batches import (
     map_stacks,
 )
 from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.factorizations import SlogdetResult, as_one_square
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, as_system, working_dtype
 
+__all__ = ["LUFactorization", "det", "inv", "lu_factor", "slogdet", "solve"]
+
 # On a GPU, so many columns of a stack's LU launch as many kernels as a graph for one matrix does.
 _COLUMNS_A_GRAPH = 8
-
-
-class SlogdetResult(NamedTuple):
-    """The determinant is ``sign * exp(logabsdet)``."""
-
-    sign: Array
-    logabsdet: Array
 
 
 @keeps_kind
@@ -63,6 +63,7 @@ def solve(a: Any, b: Any) -> Array:
     See Also
     --------
     lstsq : For singular and rectangular systems.
+    lu_factor : For right-hand sides that come one after another.
     solve_triangular, inv
 
     Examples
@@ -170,6 +171,41 @@ def slogdet(a: Any) -> SlogdetResult:
     return SlogdetResult(*_determinant(as_square(a), logarithm=True))
 
 
+@keeps_kind
+def lu_factor(a: Any) -> LUFactorization:
+    """Factor a square matrix as `solve` does, for any number of later right-hand sides.
+
+    It takes 2n³/3 flops, in double precision whatever the dtype. A badly scaled or nearly
+    singular matrix is also balanced and factored again, and both sets of factors are kept.
+
+    Parameters
+    ----------
+    a : (n, n) array_like
+        In any chunks. A singular matrix is no error until a solution is computed.
+
+    Returns
+    -------
+    LUFactorization
+        With ``solve(b)``, ``slogdet()`` and ``persist()``. Persist it to factor once for many
+        computations.
+
+    See Also
+    --------
+    cholesky_factor : Half the work, for a positive definite matrix.
+    solve, slogdet
+
+    Examples
+    --------
+    >>> import daskheat as dh
+    >>> factors = dh.linalg.lu_factor([[0, 2], [4, 1]]).persist()
+    >>> factors.solve([2, 9]).compute(), float(factors.slogdet().sign)
+    (array([2., 1.]), -1.0)
+    """
+    a = as_one_square(a)
+    working_dtype(a)  # An empty matrix, too, must have a dtype that is supported.
+    return LUFactorization(a, a.shape, KeptLU.of(a) if a.size else None, kind_met())
+
+
 def _is_small(a: Array, elements: int, budget: Budget) -> bool:
     """Tell whether whole matrices go to one task, as that of a single panel would anyway."""
     count, side = math.prod(a.shape[:-2]), a.shape[-1]
@@ -183,7 +219,10 @@ def _is_small(a: Array, elements: int, budget: Budget) -> bool:
 def _determinant(a: Array, *, logarithm: bool) -> list[Array]:
     dtype = working_dtype(a)
     budget = tile_budget(dtype, a)
-    if not a.size or _is_small(a, a.shape[-1] ** 2, budget):
+    is_small = _is_small(a, a.shape[-1] ** 2, budget)
+    if a.size and is_small and a.ndim == 2:
+        return whole_determinant(a, dtype, logarithm)
+    if not a.size or is_small:
         results = [((), dtype), ((), np.finfo(dtype).dtype)][: 1 + logarithm]
         found = map_stacks("det", determinant_stack, (logarithm, dtype), [a], results, budget)
     else:
@@ -199,12 +238,17 @@ def _solve(a: Array, b: Array | None) -> Array:
     batch = batch_chunks(operands)
     if 0 in (*map(sum, batch), *shape):
         return empty_array(model.astype(dtype), (*batch, *model.chunks[-2:]))
-    if _is_small(max(operands, key=lambda x: x.ndim), elements, budget):
+    own = tile_budget(dtype, a)
+    # Large chunks of b must not make a matrix whole that other calls factor in strips.
+    is_whole = batch or _is_small(a, a.size, own)
+    if not (is_whole and _is_small(max(operands, key=lambda x: x.ndim), elements, budget)):
+        (x,) = map_matrices(
+            lambda place, *pair: [tiled_solve(place, dtype, budget, own, *pair)], *operands
+        )
+    elif batch:
         label = "inv" if b is None else "solve"
         results, place = [(shape, dtype)], Place.of(a.shape)
         (x,) = map_stacks(label, solve_stack, (dtype,), operands, results, budget, place)
     else:
-        (x,) = map_matrices(
-            lambda place, *pair: [tiled_solve(place, dtype, budget, *pair)], *operands
-        )
+        x = whole_solve(dtype, *operands)
     return in_chunks(x, operands, model.chunks[-2:], budget)

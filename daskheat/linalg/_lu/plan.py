@@ -1,6 +1,7 @@
 """The strips of an LU factorization, their order, and which updates share a task."""
 
 import math
+from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -72,14 +73,9 @@ def _runs_that_fit(widths: Sizes, first: int, most: float) -> list[range]:
     """
     size, tops = sum(widths), [0, *edges(widths)]
     cells = [(size - top) * width for top, width in zip(tops, widths, strict=False)]
-    runs, held = [range(first)], math.inf
-    for k in range(first, len(widths)):
-        held += cells[k]
-        if held > most * size * max(widths):
-            runs.append(range(k, k))
-            held = cells[k]
-        runs[-1] = range(runs[-1].start, k + 1)
-    return runs
+    totals, runs = edges(cells[first:]), merge(cells[first:], int(most * size * max(widths)))
+    cuts = [first + bisect_left(totals, end) for end in edges(filter(None, runs))]
+    return [range(first), *map(range, cuts, cuts[1:])]
 
 
 def plan_elimination(chunks: Chunks, budget: Budget, *, rare: bool = False) -> Elimination:

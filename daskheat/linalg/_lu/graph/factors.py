@@ -78,6 +78,8 @@ class TiledLU:
     order: TaskRef | None
     #: What `probe` found.
     weights: TaskRef | None = None
+    #: The `Verdict`, where it is kept.
+    judged: TaskRef | None = None
 
     @property
     def inputs(self) -> list[Array | Results]:
@@ -105,7 +107,7 @@ class TiledLU:
     def verdict(self, graph: Graph, label: str, given: np.dtype | None = None) -> TaskRef:
         """Add the tasks that give the `Verdict`; ``given`` is the dtype of an earlier attempt."""
         matrix = LUTasks(self, PROBES, graph, label)
-        found: TaskRef = judge(matrix, self.weights, self.dtype, given, self.grew)
+        found: TaskRef = self.judged or judge(matrix, self.weights, self.dtype, given, self.grew)
         return found
 
 

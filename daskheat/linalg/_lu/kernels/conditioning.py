@@ -89,6 +89,16 @@ def judge(
     return matrix.call("verdict", _verdict, weights, inverse_rows, first, grew)
 
 
+def in_doubt(weights: Weights) -> Weights:
+    """Return the weights on which `judge` estimates the condition closely."""
+    return weights._replace(clear=False)
+
+
+def settled(weights: Weights, verdict: Verdict) -> Weights:
+    """Return the weights of one matrix, as clear if its ``verdict`` has found it good."""
+    return weights._replace(clear=bool(verdict.good))
+
+
 def _random_columns(scales: Chunk, dtype: np.dtype, seed: int) -> Chunk:
     """Return columns with entries of about these sizes: one positive, the others of any sign."""
     # Unlike a Generator's, RandomState's stream never changes with NumPy's version.

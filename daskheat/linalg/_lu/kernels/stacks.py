@@ -1,7 +1,7 @@
 """Solutions and determinants of a stack of small matrices, in one task."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class FactoredStack:
 
     def __init__(self, a: Chunk, first: np.dtype | None = None) -> None:
         xp, size, shuffle = namespace(a), a.shape[-1], first is not None
-        self._a, self._order = a, shuffled(size) if shuffle else None
+        self.a, self._order = a, shuffled(size) if shuffle else None
         self._factors = a[:, :, xp.asarray(self._order)] if shuffle else a.copy(order="K")
         self._rows, self._swaps = backend(a).lu_stack(self._factors)
         self.magnitudes = Magnitudes.of(a)
@@ -58,9 +58,7 @@ class FactoredStack:
     def multiply(self, label: str, x: Chunk | None) -> list[Products | None]:
         """As in `Factored`."""
         return [
-            None
-            if x is None
-            else Products(_laid_out(self._a @ x), _laid_out(abs(self._a) @ abs(x)))
+            None if x is None else Products(_laid_out(self.a @ x), _laid_out(abs(self.a) @ abs(x)))
         ]
 
     def _solve(self, b: Chunk) -> Chunk:
@@ -82,7 +80,7 @@ class FactoredStack:
         return determinants.lu_diagonal(self._factors.diagonal(0, 1, 2), self._swaps, self._order)
 
 
-def _slabs(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
+def slabs_of(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
     """Yield runs of matrices from stacks broadcast to ``batch``, each with a single batch axis."""
     for stack in stacks:
         require_dense_chunk(stack)
@@ -109,9 +107,9 @@ def _put(parts: Any, chosen: Chunk, values: Any) -> None:
         part[chosen] = value
 
 
-def _solve_slab(a: Chunk, b: Chunk | None = None) -> tuple[bool, tuple[Chunk, ...]]:
+def solve_slab(first: FactoredStack, b: Chunk | None = None) -> tuple[bool, tuple[Chunk, ...]]:
     """Return whether any answer was in doubt; then x, its error, finiteness and the verdict."""
-    xp, first = namespace(a), FactoredStack(a)
+    xp, a = namespace(first.a), first.a
     if b is None:
         b = _laid_out(xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape))
     solution, verdict = refine(first, solve(first, b), b, systems.FIRST_STEPS), first.verdict
@@ -127,11 +125,13 @@ def _solve_slab(a: Chunk, b: Chunk | None = None) -> tuple[bool, tuple[Chunk, ..
         old = _subset(systems.without_residual(solution), again)
         found = systems.unscaled(found, scaling, b, _subset(first.magnitudes, again))
         _put(solution[:2], again, better(old, found)[:2])
+        verdict = Verdict(*(part.copy() for part in verdict))  # Other tasks may read the first.
         _put(verdict, again, systems.best_verdict(_subset(verdict, again), second.verdict))
     return doubtful, (solution.x, systems.worst_error(solution), finite, *verdict)
 
 
-def _joined(batch: tuple[int, ...], slabs: Sequence[tuple[Chunk, ...]]) -> list[Chunk]:
+def joined(batch: tuple[int, ...], slabs: Sequence[tuple[Chunk, ...]]) -> list[Chunk]:
+    """Put the slabs' results together, in the shape of the ``batch``."""
     whole = map(namespace(slabs[0][0]).concatenate, zip(*slabs, strict=True))
     return [x.reshape((*batch, *x.shape[1:])) for x in whole]
 
@@ -142,11 +142,17 @@ def solve_stack(place: Place, dtype: np.dtype, a: Chunk, b: Chunk | None = None)
     """Solve each system of a stack, or without ``b`` invert each matrix."""
     stacks = [a] if b is None else [a, b]
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
-    doubts, solved = zip(*(_solve_slab(*x) for x in _slabs(dtype, batch, *stacks)), strict=True)
-    x, error, finite, *verdict = _joined(batch, solved)
+    slabs = (solve_slab(FactoredStack(x), *y) for x, *y in slabs_of(dtype, batch, *stacks))
+    return (checked_solutions(place, batch, slabs),)
+
+
+def checked_solutions(place: Place, batch: tuple[int, ...], slabs: Iterable[Any]) -> Chunk:
+    """Join the results of `solve_slab`, or raise for the first system that is not solved."""
+    doubts, solved = zip(*slabs, strict=True)
+    x, error, finite, *verdict = joined(batch, solved)
     if any(doubts):
-        systems.require_solved(place, dtype, finite, Verdict(*verdict), error)
-    return (namespace(x).where(finite[..., None, None], x, math.nan),)
+        systems.require_solved(place, x.dtype, finite, Verdict(*verdict), error)
+    return namespace(x).where(finite[..., None, None], x, math.nan)
 
 
 def _qr_diagonals(stack: Chunk) -> Chunk:
@@ -154,9 +160,9 @@ def _qr_diagonals(stack: Chunk) -> Chunk:
     return namespace(stack).stack([determinants.qr_diagonal(found) for found in reflectors])
 
 
-def _determinant_slab(logarithm: bool, a: Chunk) -> tuple[Chunk, ...]:
-    first = FactoredStack(a)
-    found = determinants.product_of(first.diagonal())
+def determinant_slab(logarithm: bool, first: FactoredStack) -> tuple[Chunk, ...]:
+    """Return `determinants.results` for each matrix."""
+    a, found = first.a, determinants.product_of(first.diagonal())
     if bool((again := determinants.needs_balancing(first.magnitudes, first.verdict)).any()):
         scaling, balanced = _balanced(a[again], first.verdict.grew[again])
         second = FactoredStack(balanced, a.dtype)
@@ -176,6 +182,5 @@ def determinant_stack(logarithm: bool, dtype: np.dtype, stack: Chunk) -> tuple[C
     xp, batch = namespace(stack), stack.shape[:-2]
     if not stack.size:
         return (xp.ones(batch, dtype), xp.zeros(batch, np.finfo(dtype).dtype))[: 1 + logarithm]
-    return tuple(
-        _joined(batch, [_determinant_slab(logarithm, a) for (a,) in _slabs(dtype, batch, stack)])
-    )
+    slabs = (FactoredStack(a) for (a,) in slabs_of(dtype, batch, stack))
+    return tuple(joined(batch, [determinant_slab(logarithm, first) for first in slabs]))

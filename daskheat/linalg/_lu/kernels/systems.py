@@ -7,6 +7,7 @@ works in double precision.
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from daskheat.linalg._matrix.kernels.tiles import cast
 
 #: Steps of refinement in each attempt. A graph pays a little even for those that it skips.
 FIRST_STEPS, SECOND_STEPS = 1, 2
+# With entries between this and its inverse, a scaled right-hand side keeps x far from overflow.
+_MODERATE = 2.0**128
 
 
 def without_residual(solution: Solution) -> Solution:
@@ -47,6 +50,38 @@ def needs_second_attempt(magnitudes: Magnitudes, verdict: Verdict, *errors: Chun
     is_double = magnitudes.rows.dtype == np.float64
     excused = verdict.stable & magnitudes.even & (error < math.inf) & is_double
     return magnitudes.scalable & ~(verdict.regular & ((error == 0) | excused))
+
+
+def may_need_second_attempt(magnitudes: Magnitudes, verdict: Verdict) -> Chunk:
+    """Tell whether some right-hand side could need other factors than these in double precision.
+
+    Good factors of an even matrix fail only where b or x is near the ends of the dtype's range.
+    `unit_scaling` mends that.
+    """
+    peak = magnitudes.rows.max(axis=-1)
+    moderate = (peak < _MODERATE) & (peak > 1 / _MODERATE)
+    return magnitudes.scalable & ~(verdict.good & magnitudes.even & moderate)
+
+
+def unit_scaling(_gate: object, other: Scaling | None, magnitudes: Magnitudes) -> Scaling | None:
+    """Unless there is an ``other``, return the scaling that changes only the right-hand side."""
+    zeros = namespace(magnitudes.rows).zeros(magnitudes.rows.shape, np.int32)
+    return Scaling(zeros, zeros) if other is None else None
+
+
+def as_real(b: Chunk) -> Chunk:
+    """Return the real parts of the columns, then the imaginary ones, for real factors to solve."""
+    return namespace(b).concatenate([b.real, b.imag], axis=1)
+
+
+def _in_dtype(x: Chunk, dtype: np.dtype) -> Chunk:
+    """Cast ``x``, and undo `as_real` if it must become complex."""
+    if x.dtype.kind == dtype.kind:
+        return x.astype(dtype, copy=False)
+    half = x.shape[1] // 2
+    joined = namespace(x).empty((len(x), half), dtype)
+    joined.real[...], joined.imag[...] = x[:, :half], x[:, half:]
+    return joined
 
 
 def in_double(dtype: np.dtype) -> np.dtype:
@@ -116,16 +151,24 @@ def require_solved(
     )
 
 
+@np.errstate(all="ignore")
 def final_answer(
-    first: Solution,
-    second: Solution | None,
+    place: Place,
+    dtype: np.dtype,
     magnitudes: Magnitudes,
     verdict: Verdict,
-    place: Place,
+    *attempts: Solution,
 ) -> Chunk:
-    """Return the better x in each column; NaN if the matrix holds NaN or infinity."""
-    solution, finite = better(first, second), magnitudes.finite
-    require_solved(place, first.x.dtype, finite, verdict, worst_error(solution))
+    """Return the best x in each column; NaN if the matrix holds NaN or infinity.
+
+    An attempt that was not made is ``None``.
+    """
+    solution, finite = reduce(better, attempts), magnitudes.finite
+    if np.finfo(dtype).bits < np.finfo(solution.x.dtype).bits:
+        regular = verdict.regular & (verdict.condition * float(np.finfo(dtype).eps) < 1)
+        verdict = verdict._replace(regular=regular)
+    require_solved(place, dtype, finite, verdict, worst_error(solution))
+    x = _in_dtype(solution.x, dtype)
     if not backend(finite).QUEUES_WORK and finite.all():
-        return solution.x
-    return namespace(finite).where(finite[..., None, None], solution.x, math.nan)
+        return x
+    return namespace(finite).where(finite[..., None, None], x, math.nan)

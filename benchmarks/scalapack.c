@@ -1,6 +1,6 @@
 /* Serves timed ScaLAPACK runs to scalapack.py, on a random float64 matrix.
 
-   Arguments: qr|solve|cholesky, rows, columns, block size, rows of the process grid.
+   Arguments: qr|solve|cholesky|matmul, rows, columns, block size, rows of the process grid.
    Each byte on standard input is a command, and is answered by a line when it is done:
    'f' fills the matrix afresh, and 'r' runs the job. The end of the input ends the program. */
 #include <mpi.h>
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 void Cblacs_get(), Cblacs_gridinit(), Cblacs_gridinfo(), descinit_(), pdelset_();
-void pdgeqrf_(), pdorgqr_(), pdgesv_(), pdpotrf_();
+void pdgeqrf_(), pdorgqr_(), pdgesv_(), pdpotrf_(), pdgemm_();
 int numroc_();
 
 static int ZERO = 0, ONE = 1;
@@ -56,6 +56,8 @@ int main(int argc, char **argv) {
     Cblacs_get(-1, 0, &grid);
     Cblacs_gridinit(&grid, "Row", down, ranks / down);
     Matrix a = distribute(m, n, block, grid), b = distribute(m, 1, block, grid);
+    int is_product = !strcmp(job, "matmul");
+    Matrix c = distribute(m, is_product ? n : 1, block, grid);
     int room = 2 * block * (a.height + n + block), *pivots = calloc(a.height + block, sizeof(int));
     double *tau = calloc(n, sizeof(double)), *work = calloc(room, sizeof(double)), large = n;
     srand48(rank);
@@ -67,6 +69,10 @@ int main(int argc, char **argv) {
                 for (int i = 1; i <= n; i++) pdelset_(a.entries, &i, &i, a.layout, &large);
         } else if (!strcmp(job, "cholesky")) {
             pdpotrf_("L", &n, a.entries, &ONE, &ONE, a.layout, &info, strlen("L"));
+        } else if (is_product) {
+            double one = 1, zero = 0;
+            pdgemm_("N", "N", &n, &n, &n, &one, a.entries, &ONE, &ONE, a.layout,
+                    a.entries, &ONE, &ONE, a.layout, &zero, c.entries, &ONE, &ONE, c.layout);
         } else if (!strcmp(job, "solve")) {
             pdgesv_(&n, &ONE, a.entries, &ONE, &ONE, a.layout, pivots,
                     b.entries, &ONE, &ONE, b.layout, &info);

@@ -60,8 +60,8 @@ def scalapack(
 ) -> Iterator[list[Contender]]:
     """Yield a peer for each grid of the ranks, or none if ScaLAPACK is not installed.
 
-    ``job`` is ``"qr"``, which forms Q too, ``"solve"`` or ``"cholesky"``. The matrix is random,
-    and lies on the ranks in blocks of ``block`` before the clock starts.
+    ``job`` is ``"qr"``, which forms Q too, ``"solve"``, ``"cholesky"`` or ``"matmul"``. The matrix
+    is random, and lies on the ranks in blocks of ``block`` before the clock starts.
     """
     folder, peers = _build_folder(), []
     with ExitStack() as running:

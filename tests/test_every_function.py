@@ -18,6 +18,7 @@ from tests.support.strategies import random_data
 _G = random_data((8, 8))
 A = _G @ _G.T + 8 * np.eye(8) + np.triu(_G, 1)  # Its lower triangle is a definite matrix's.
 CHUNKS = ((3, 0, 1, 4), (5, 3))
+DEFINITE = np.tril(A) + np.tril(A, -1).T
 B, TALL = A[:, :2] ** 2, A[:, :6]
 Q, R = np.linalg.qr(A)
 Q, R = Q * np.sign(R.diagonal()), R * np.sign(R.diagonal())[:, None]
@@ -42,6 +43,10 @@ def average(block):
 def implicit_q(x):
     factors = linalg.qr_factor(x)
     return factors.R, factors.apply_qh(x), factors.apply_q(x)
+
+
+def kept(factors, b):
+    return factors.solve(b), *factors.slogdet()
 
 
 def rebuilt(u, s, vh):
@@ -100,12 +105,26 @@ CASES = {
     "det": (linalg.det, np.linalg.det(A)),
     "slogdet": (linalg.slogdet, np.linalg.slogdet(A)),
     "lstsq": (lambda x: linalg.lstsq(x[:, :6], x[:, :2] ** 2), np.linalg.lstsq(TALL, B)),
+    "matmul": (lambda x: linalg.matmul(x, x[:, :2] ** 2), A @ B),
+    "gram": (linalg.gram, A.T @ A),
+    "eigh": (lambda x: tuple(map(abs, linalg.eigh(x))), tuple(map(abs, np.linalg.eigh(A)))),
+    "eigvalsh": (
+        lambda x: linalg.eigvalsh(da.tile(x + x.T, (5, 5)), k=2, method="randomized", passes=3),
+        5 * np.linalg.eigvalsh(A + A.T)[-2:],
+    ),
+    "polar": (linalg.polar, scipy.linalg.polar(A)),
+    "lu_factor": (lambda x: kept(linalg.lu_factor(x), x), (np.eye(8), *np.linalg.slogdet(A))),
+    "cholesky_factor": (
+        lambda x: kept(linalg.cholesky_factor(x), x),
+        (np.linalg.solve(DEFINITE, A), *np.linalg.slogdet(DEFINITE)),
+    ),
     "svd": (
         lambda x: rebuilt(*linalg.svd(x[:, :6])),
         rebuilt(*np.linalg.svd(TALL, full_matrices=False)),
     ),
 }
-NO_CHUNKS = {"CollectiveShape", "QRFactorization", "linalg", "lshape_map", "split_axis"}
+NO_CHUNKS = {"CollectiveShape", "linalg", "lshape_map", "split_axis"}
+NO_CHUNKS |= {"CholeskyFactorization", "LUFactorization", "QRFactorization"}
 #: These change the chunk type or need a cluster, and run on each device in tests of their own.
 APART = {"from_torch", "place", "to_cpu", "to_gpu", "to_torch", "torch_kernel"}
 each_function = pytest.mark.parametrize("name", CASES)

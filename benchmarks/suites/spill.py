@@ -55,6 +55,29 @@ def _fit(a: da.Array) -> da.Array:
     return dh.linalg.lstsq(a, a.sum(axis=1))[0]
 
 
+def _squared(a: da.Array) -> da.Array:
+    return dh.linalg.matmul(a, a + 1)
+
+
+def _product_error(a: da.Array, c: da.Array) -> float:
+    return _relative(_times(c, _probe(a)), _times(a, _times(a + 1, _probe(a))))
+
+
+def _decaying(a: da.Array) -> da.Array:
+    return a / np.sqrt(np.arange(1, a.shape[1] + 1))
+
+
+def _leading(a: da.Array) -> da.Array:
+    return dh.linalg.svd(a, k=20, method="randomized").Vh
+
+
+def _vector_error(a: da.Array, vh: da.Array) -> float:
+    """Return the square of the last vector's residual, which bounds the error of its value."""
+    v = vh[-1].compute()
+    image = _times(a.T, _times(a, v))
+    return _relative(image, (image @ v) * v) ** 2
+
+
 def _diffuse(u: np.ndarray) -> np.ndarray:
     return sum(np.roll(u, shift, axis) for shift in (-1, 1) for axis in (0, 1)) / 4
 
@@ -89,6 +112,8 @@ class Case(NamedTuple):
     error: Callable[[da.Array, da.Array], float]
     persisted: bool = True
     threads: int = 1
+    #: Makes the input of random numbers.
+    prepare: Callable[[da.Array], da.Array] = lambda a: a
 
 
 def _spills(most: float) -> list[Target]:
@@ -121,6 +146,19 @@ CASES = [
         (2_048, 2_048),
         [Way("daskheat", _R, _spills(5)), Way("in memory", _R, peer=True, limit=AMPLE_LIMIT)],
         _r_error,
+    ),
+    Case("matmul", _SQUARE, (2_048, 2_048), [Way("daskheat", _squared)], _product_error),
+    *(
+        Case(
+            title,
+            (2**17, 4_096),
+            (2_048, 4_096),
+            [Way("daskheat", _leading)],
+            _vector_error,
+            persisted,
+            prepare=_decaying,
+        )
+        for title, persisted in [("leading 20", True), ("leading 20, not persisted,", False)]
     ),
     Case("streamed R", *_TALL, [Way("daskheat", _R, _spills(0))], _r_error, persisted=False),
     Case(
@@ -171,7 +209,9 @@ def _contender(case: Case, way: Way) -> Contender:
             dask.config.set(scheduler=client),
         ):
             state.update(client=client, pids=set(client.run(os.getpid).values()))
-            a = da.random.default_rng(0).standard_normal(case.shape, chunks=case.chunks)
+            a = case.prepare(
+                da.random.default_rng(0).standard_normal(case.shape, chunks=case.chunks)
+            )
             state["a"] = persist_on(client, a)[0] if case.persisted else a
             state["spilled"] = sum(client.run(_bytes_spilled).values())
             yield

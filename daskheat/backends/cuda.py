@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, adjoint, namespace
-from daskheat.backends.stacks import lu_by_halves, order_after_swaps
+from daskheat.backends.stacks import leading_triplets, lu_by_halves, order_after_swaps
 from daskheat.indexing.cuts import regular, spans
 
 LOOPS_OVER_STACKS = False
@@ -23,6 +23,7 @@ FLUSHES_SUBNORMALS = True
 _FRACTION_BITS, _SMALLEST_SINGLE = 2**23 - 1, 2.0**-149
 # A wider block reflector spends more on its triangles than its products gain.
 _REFLECTOR_BLOCK = 1024
+_NARROWEST_SYRK = 512
 # The warning filters belong to the whole process.
 _changing_filters = threading.Lock()
 
@@ -98,6 +99,10 @@ def product(a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> Chunk:
     return _gemm(1.0, a, b, 0.0, result, (_flag(a, adjoin_a), "N"))
 
 
+def add_product(tile: Chunk, a: Chunk, b: Chunk) -> None:
+    _gemm(1.0, a, b, 1.0, tile, ("N", "N"))
+
+
 def subtract_product(tile: Chunk, a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> None:
     _gemm(-1.0, a, b, 1.0, tile, (_flag(a, adjoin_a), "N"))
 
@@ -110,18 +115,26 @@ def _contiguous(matrix: Chunk) -> Chunk:
     return matrix if matrix.flags.c_contiguous else namespace(matrix).asfortranarray(matrix)
 
 
+def _add_gram(alpha: float, wide: Chunk, tile: Chunk) -> Chunk:
+    wide = _contiguous(wide)  # CuPy's syrk misreads any other.
+    # CuPy has no herk. And a small result leaves most of the GPU idle in syrk, but not in gemm.
+    if wide.dtype.kind == "c" or len(wide) < _NARROWEST_SYRK or not wide.size:
+        return _gemm(alpha, wide, wide, 1.0, tile, ("N", _flag(wide, True)))
+    return _library(tile, ".cublas").syrk("N", wide, out=tile, alpha=alpha, beta=1.0, lower=True)
+
+
 def gram(wide: Chunk) -> Chunk:
-    # A small result would leave most of the GPU idle in syrk, while gemm can split the long axis.
-    wide, result = _contiguous(wide), namespace(wide).empty((len(wide),) * 2, wide.dtype, order="F")
-    return _gemm(1.0, wide, wide, 0.0, result, ("N", _flag(wide, True)))
+    side = len(wide)
+    tile = namespace(wide).zeros((side, side), wide.dtype, order="F")
+    return _add_gram(1.0, wide, tile)
+
+
+def add_gram(tile: Chunk, wide: Chunk) -> None:
+    _add_gram(1.0, wide, tile)
 
 
 def subtract_gram(tile: Chunk, wide: Chunk) -> None:
-    wide = _contiguous(wide)  # CuPy's syrk misreads any other.
-    if wide.dtype.kind == "c" or not wide.size:  # CuPy has no herk.
-        _gemm(-1.0, wide, wide, 1.0, tile, ("N", "H"))
-    else:
-        _library(tile, ".cublas").syrk("N", wide, out=tile, alpha=-1.0, beta=1.0, lower=True)
+    _add_gram(-1.0, wide, tile)
 
 
 def solve_left(
@@ -239,12 +252,15 @@ def cholesky(tile: Chunk) -> Chunk | None:
     return cholesky_stack(tile)
 
 
-def svd(stack: Chunk, compute_uv: bool) -> Any:
+def svd(stack: Chunk, compute_uv: bool, count: int | None = None) -> Any:
     with _raising(stack):
-        return namespace(stack).linalg.svd(stack, full_matrices=False, compute_uv=compute_uv)
+        found = namespace(stack).linalg.svd(stack, full_matrices=False, compute_uv=compute_uv)
+    return leading_triplets(found, count)
 
 
-def eigh(stack: Chunk, vectors: bool) -> Any:
+def eigh(stack: Chunk, vectors: bool, wanted: slice = slice(None)) -> Any:
     linalg = namespace(stack).linalg
     with _raising(stack):
-        return linalg.eigh(stack) if vectors else linalg.eigvalsh(stack)
+        if vectors:
+            return tuple(x[..., wanted] for x in linalg.eigh(stack))
+        return linalg.eigvalsh(stack)[..., wanted]

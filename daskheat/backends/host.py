@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from daskheat.backends.chunks import adjoint
 from daskheat.backends.lapack import blas, integer_dtype, is_column_major, lapack
+from daskheat.backends.spectra import eigh as eigh
+from daskheat.backends.spectra import svd as svd
 from daskheat.backends.stacks import lu_by_halves, substitute_rows
 
 LOOPS_OVER_STACKS = True
@@ -102,6 +103,10 @@ def product(a: np.ndarray, b: np.ndarray, *, adjoin_a: bool = False) -> np.ndarr
     return _gemm(1.0, a, b, 0.0, result, adjoin_a)
 
 
+def add_product(tile: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    _gemm(1.0, a, b, 1.0, tile, False)
+
+
 def subtract_product(tile: Any, a: np.ndarray, b: np.ndarray, *, adjoin_a: bool = False) -> None:
     _gemm(-1.0, a, b, 1.0, tile, adjoin_a)
 
@@ -123,6 +128,10 @@ def _add_gram(alpha: float, wide: np.ndarray, tile: np.ndarray) -> np.ndarray:
 
 def gram(wide: np.ndarray) -> np.ndarray:
     return _add_gram(1.0, wide, np.zeros((len(wide),) * 2, wide.dtype, order="F"))
+
+
+def add_gram(tile: np.ndarray, wide: np.ndarray) -> None:
+    _add_gram(1.0, wide, tile)
 
 
 def subtract_gram(tile: np.ndarray, wide: np.ndarray) -> None:
@@ -253,18 +262,3 @@ def cholesky_stack(stack: np.ndarray) -> np.ndarray | None:
         return np.linalg.cholesky(stack)
     except np.linalg.LinAlgError:
         return None
-
-
-def svd(stack: np.ndarray, compute_uv: Any) -> Any:
-    try:
-        return np.linalg.svd(stack, full_matrices=False, compute_uv=compute_uv)
-    except np.linalg.LinAlgError:
-        # Divide and conquer (gesdd) fails on a few matrices where the slower gesvd does not.
-        if stack.ndim == 2:
-            return scipy.linalg.svd(stack, False, compute_uv, lapack_driver="gesvd")
-    each = [svd(matrix, compute_uv) for matrix in stack]
-    return tuple(map(np.stack, zip(*each, strict=True))) if compute_uv else np.stack(each)
-
-
-def eigh(stack: np.ndarray, vectors: bool) -> Any:
-    return np.linalg.eigh(stack) if vectors else np.linalg.eigvalsh(stack)

@@ -38,6 +38,9 @@ class Backend(Protocol):
     def product(self, a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> Chunk:
         """Return ``a @ b``, or ``aᴴ @ b`` (gemm)."""
 
+    def add_product(self, tile: Chunk, a: Chunk, b: Chunk) -> None:
+        """Add ``a @ b`` to ``tile``."""
+
     def subtract_product(self, tile: Chunk, a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> None:
         """Take that `product` off ``tile``."""
 
@@ -46,6 +49,9 @@ class Backend(Protocol):
 
     def gram(self, wide: Chunk) -> Chunk:
         """Return ``wide @ wideᴴ``; only the lower triangle is promised (syrk)."""
+
+    def add_gram(self, tile: Chunk, wide: Chunk) -> None:
+        """Add that `gram` to the lower triangle of ``tile``."""
 
     def subtract_gram(self, tile: Chunk, wide: Chunk) -> None:
         """Take that `gram` off the lower triangle of ``tile``."""
@@ -88,8 +94,8 @@ class Backend(Protocol):
     def cholesky_stack(self, stack: Chunk) -> Chunk | None:
         """Return each `cholesky`; ``None`` if any has none, and perhaps if any holds NaN."""
 
-    def svd(self, stack: Chunk, compute_uv: bool) -> Any:
-        """Return what ``numpy.linalg.svd`` does without full matrices."""
+    def svd(self, stack: Chunk, compute_uv: bool, count: int | None = None) -> Any:
+        """Return what ``numpy.linalg.svd`` does without full matrices, or the leading ``count``."""
 
-    def eigh(self, stack: Chunk, vectors: bool) -> Any:
-        """Return what ``numpy.linalg.eigh`` does, or ``eigvalsh``, from the lower triangles."""
+    def eigh(self, stack: Chunk, vectors: bool, wanted: slice = slice(None)) -> Any:
+        """Return the ``wanted`` part of what ``numpy.linalg.eigh`` does, or ``eigvalsh``."""

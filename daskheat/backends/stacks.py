@@ -1,6 +1,7 @@
 """Kernels for stacks of matrices, made of array operations that any chunk type has."""
 
 from collections.abc import Callable
+from typing import Any
 
 from daskheat.backends.chunks import Chunk, namespace
 
@@ -73,3 +74,11 @@ def order_after_swaps(swaps: Chunk, height: int) -> Chunk:
     earlier = count - 1 - same.argmax(axis=1)
     origin[:count] = xp.where(same.any(axis=1), origin[earlier], swaps)
     return origin
+
+
+def leading_triplets(found: Any, count: int | None) -> Any:
+    """Return views of the first ``count`` singular values, with their vectors if there are any."""
+    if not isinstance(found, tuple):
+        return found[..., :count]
+    u, s, vh = found
+    return u[..., :count], s[..., :count], vh[..., :count, :]

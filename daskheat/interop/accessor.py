@@ -12,9 +12,16 @@ from daskheat.interop.devices import to_cpu, to_gpu
 from daskheat.interop.torch.arrays import to_torch
 from daskheat.linalg import (
     cholesky,
+    cholesky_factor,
     det,
+    eigh,
+    eigvalsh,
+    gram,
     inv,
     lstsq,
+    lu_factor,
+    matmul,
+    polar,
     qr,
     qr_factor,
     slogdet,
@@ -70,22 +77,29 @@ class HeatAccessor:
     # One line a function. Give the position of the array where it does not come first.
     balance = _method(balance)
     cholesky = _method(cholesky)
+    cholesky_factor = _method(cholesky_factor)
     det = _method(det)
-    halo = _method(halo)
+    eigh = _method(eigh)
+    eigvalsh = _method(eigvalsh)
     fold = _method(fold)
+    gram = _method(gram)
+    halo = _method(halo)
     inv = _method(inv)
     lshape_map = _method(lshape_map)
     lstsq = _method(lstsq)
+    lu_factor = _method(lu_factor)
     map_windows = _method(map_windows, position=1)
+    matmul = _method(matmul)
     place = _method(place)
+    polar = _method(polar)
     qr = _method(qr)
     qr_factor = _method(qr_factor)
     redistribute = _method(redistribute)
     reduce_windows = _method(reduce_windows)
     resplit = _method(resplit)
-    solve_triangular = _method(solve_triangular)
     slogdet = _method(slogdet)
     solve = _method(solve)
+    solve_triangular = _method(solve_triangular)
     split_axis = _method(split_axis)
     stencil = _method(stencil, position=1)
     svd = _method(svd)

@@ -147,14 +147,35 @@ def test_swaps_become_an_order(device, count, extra, crowded, seed):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("shape", [(5, 5), (30, 30), (20, 5, 5)])
-def test_a_subnormal_row_is_not_singular(device, shape, dtype):
+@pytest.mark.parametrize("size", [1e-40, 1e-38])
+def test_subnormal_entries_count_in_a_system(device, shape, dtype, size):
     a = random_data(shape, dtype) + 6 * np.eye(shape[-1], dtype=dtype)
-    a[..., 2, :] *= np.float32(1e-40)
+    a[..., 2, :] *= np.float32(size)
     b = a.sum(axis=-1, keepdims=True)
     lazy = linalg.solve(device.array(a, 3), device.array(b)), linalg.slogdet(device.array(a, 3))[1]
     x, log = device.compute_all(*lazy)
     assert componentwise_error(a, x, b) <= 48 * roundoff(dtype)
     np.testing.assert_allclose(log, np.linalg.slogdet(a.astype(complex))[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("side", [8, 9])
+def test_a_subnormal_row_or_pivot_beside_others(device, side):
+    a = np.eye(side, dtype="float32")
+    a[1] *= np.float32(1e-40)
+    x = device.compute(linalg.solve(device.array(a), device.array(a.astype(float).sum(axis=1))))
+    np.testing.assert_allclose(x, 1, rtol=1e-15)
+    a[1, 1], a[-2:, -2:] = 1, [[4e-38, 3e-38], [3e-38, 3e-38]]
+    log = device.compute(linalg.slogdet(device.array(a))[1])
+    np.testing.assert_allclose(log, np.linalg.slogdet(a.astype(float))[1], rtol=1e-6)
+
+
+def test_thin_chunks_give_no_grid_of_tiny_blocks():
+    assert linalg.qr(on_device(400, (200, 1))).R.numblocks == (1, 400)
+
+
+def test_no_tile_passes_32_bit_counts():
+    with dask.config.set({"daskheat.gpu-memory": "141GiB"}):
+        assert tile_budget(np.dtype("float32"), on_device(50_000, 5000)).cells < 2**31
 
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)

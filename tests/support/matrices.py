@@ -73,3 +73,30 @@ def componentwise_error(a, x, b):
     a, x, b = (np.asarray(z, wide) for z in (a, x, b))
     errors = abs(b - a @ x) / (abs(a) @ (abs(x) + info.tiny / info.eps) + abs(b))
     return float(np.nan_to_num(errors, nan=1).max())
+
+
+def with_eigenvalues(values, dtype="float64", seed=0):
+    wide = np.result_type(dtype, "float64")
+    q = np.linalg.qr(random_data((len(values),) * 2, wide, seed))[0]
+    half = (q * values) @ q.conj().T / 2
+    return (half + half.conj().T).astype(dtype)
+
+
+def assert_signed(columns):
+    """Check that each column's first entry of about the largest size is real and positive."""
+    sizes = abs(columns)
+    first = (sizes >= 0.9999 * sizes.max(axis=0)).argmax(axis=0)
+    entries = columns[first, np.arange(columns.shape[1])]
+    assert (entries.real > 0).all()
+    assert not entries.imag.any()
+
+
+def assert_is_eigh(a, w, v):
+    """Check LAPACK's ratios for some eigenpairs, their order and their signs."""
+    scale, unit = float(abs(a).max()) or 1, len(a) * roundoff(v.dtype)
+    a, w = a.astype(complex) / scale, w.astype(float) / scale
+    assert norm1(a @ v - v * w) <= 30 * unit * norm1(a)
+    assert norm1(v.conj().T @ v - np.eye(len(w))) <= 30 * unit
+    assert (np.diff(w) >= 0).all()
+    if len(w) == 1 or np.diff(w).min() > 0.1:
+        assert_signed(v)

@@ -12,7 +12,6 @@ from daskheat.core.arguments import require_known_chunks
 from daskheat.core.graph import Graph, after
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.cuts import merge, regroup, spans, subdivide
-from daskheat.indexing.trees import reduce_tree
 from daskheat.linalg._lstsq.kernels import (
     coordinates,
     leading_triangle,
@@ -22,7 +21,6 @@ from daskheat.linalg._lstsq.kernels import (
     spectrum,
     squared_distances,
     summary,
-    total,
 )
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -31,6 +29,7 @@ from daskheat.linalg._matrix.kernels.tiles import read_tile
 from daskheat.linalg._matrix.operands import adjoint, without_thin_chunks
 from daskheat.linalg._matrix.plan import tile_elements
 from daskheat.linalg._matrix.strips import Strip
+from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
 from daskheat.linalg._qr.plan import TSQR_ASPECT
@@ -108,10 +107,8 @@ def with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) ->
     q = with_chunks(tree.multiply((n,)), 0, rows)
     graph = Graph([q, b], "lstsq", columns)
 
-    def add_up(label: str, index: tuple[int, ...], terms: Sequence[TaskRef]) -> TaskRef:
-        [result] = reduce_tree(
-            terms, _FAN_IN, lambda at, x: graph.add("lstsq-sum", (*index, *at), total, *x)
-        )
+    def emit_sum(label: str, index: tuple[int, ...], terms: Sequence[TaskRef]) -> TaskRef:
+        result = add_up(graph, "lstsq-sum", index, terms, _FAN_IN)
         graph.alias(label, index, result)
         return result
 
@@ -121,12 +118,12 @@ def with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) ->
             graph.add("lstsq-project", (i, j), coordinates, basis, inline(read_tile, *tile))
             for i, basis, tile in tiles
         ]
-        c = add_up("lstsq-inside", (0, j), terms)
+        c = emit_sum("lstsq-inside", (0, j), terms)
         terms = [
             graph.add("lstsq-misfit", (i, j), squared_distances, basis, c, *tile)
             for i, basis, tile in tiles
         ]
-        add_up("lstsq-outside", (j,), terms)
+        emit_sum("lstsq-outside", (j,), terms)
     inside = graph.array("lstsq-inside", ((n,), columns), meta_like(b, dtype))
     outside = graph.array("lstsq-outside", (columns,), meta_like(b, np.float64))
     x, misfit, *rest = _with_triangle(tree.R, False, inside, m, rcond)

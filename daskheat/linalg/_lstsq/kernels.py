@@ -95,9 +95,3 @@ def squared_distances(q: Chunk, c: Chunk, spec: TileSpec, *chunks: Chunk) -> Chu
     tile = build_tile(spec, *chunks)
     backend(q).subtract_product(tile, q, c)
     return squared_norms(tile)
-
-
-@np.errstate(invalid="ignore")
-def total(*terms: Chunk) -> Chunk:
-    """Return the sum."""
-    return sum(terms[1:], terms[0])

@@ -12,6 +12,8 @@ from daskheat.indexing.budget import BLOCKS_A_TASK, Budget
 _USABLE_SHARE = 0.75
 # A GPU holds the tiles of at least this many tasks, so that others can arrive while one runs.
 _TASKS_A_GPU = 4
+# cuSOLVER counts cells and workspaces in 32 bits. This leaves room even in single precision.
+_LARGEST_TILE = 6 * 2**30
 _DASKS_CHUNK_SIZE = 2**27
 
 
@@ -30,5 +32,5 @@ def tile_budget(dtype: np.dtype, *arrays: Array) -> Budget:
         whole = sum(x.size for x in arrays) * dtype.itemsize  # NaN if a size is unknown
         fits_one = gpus == 1 and whole * BLOCKS_A_TASK <= usable
         tasks = 1 if fits_one else max(_TASKS_A_GPU, workers.threads_each)
-        nbytes = max(nbytes, int(usable / tasks / BLOCKS_A_TASK))
+        nbytes = max(nbytes, min(_LARGEST_TILE, int(usable / tasks / BLOCKS_A_TASK)))
     return Budget(nbytes, budget.itemsize, usable, gpus, result_bytes=budget.nbytes)

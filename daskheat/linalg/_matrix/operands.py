@@ -44,11 +44,16 @@ def as_system(a: Any, b: Any) -> tuple[Array, Array]:
             f"b must have shape ({a.shape[-1]},) or (..., {a.shape[-1]}, k) to match a of shape "
             f"{a.shape}, got {b.shape}; pass a batch of vectors as b[..., None]"
         )
+    require_batches_broadcast(a, b)
+    return a, b
+
+
+def require_batches_broadcast(a: Array, b: Array) -> None:
+    """Refuse leading axes that do not broadcast."""
     if any(1 != m != n != 1 for m, n in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)):
         raise ValueError(
             f"the leading axes of a and b must broadcast, got shapes {a.shape} and {b.shape}"
         )
-    return a, b
 
 
 def working_dtype(*arrays: Array) -> np.dtype:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,7 +137,12 @@ class Strip:
 
 
 def add_blocks(
-    graph: Graph, label: str, strips: Sequence[Strip], chunks: Chunks, meta: Chunk
+    graph: Graph,
+    label: str,
+    strips: Sequence[Strip],
+    chunks: Chunks,
+    meta: Chunk,
+    build: Callable[..., Chunk] = build_tile,
 ) -> None:
     """Add the blocks, in ``chunks``, of the matrix that ``strips`` now hold."""
     bounds, itemsize = edges(len(strip.columns) for strip in strips), meta.dtype.itemsize
@@ -165,12 +170,17 @@ def add_blocks(
             # A wide block has pieces in many tall tiles, which together may be the whole matrix.
             if len(parts) > _FEW_STRIPS or sum(sizes) * itemsize > limit:
                 reads = graph.read(strips[0].cut_label, pieces, itemsize)
-            graph.add(label, (i, j), build_tile, TileSpec(shape, meta.dtype, reads[0]), *reads[1])
+            graph.add(label, (i, j), build, TileSpec(shape, meta.dtype, reads[0]), *reads[1])
 
 
 def emit_matrix(
-    graph: Graph, label: str, strips: Sequence[Strip], chunks: Chunks, meta: Chunk
+    graph: Graph,
+    label: str,
+    strips: Sequence[Strip],
+    chunks: Chunks,
+    meta: Chunk,
+    build: Callable[..., Chunk] = build_tile,
 ) -> Array:
     """Return the matrix that ``strips`` now hold, in ``chunks``."""
-    add_blocks(graph, label, strips, chunks, meta)
+    add_blocks(graph, label, strips, chunks, meta, build)
     return graph.array(label, chunks, meta)

@@ -28,6 +28,8 @@ from daskheat.tiles.square_diag_tiles import SquareDiagTiles
 
 # A matrix of this many times more columns than rows counts as wide.
 _WIDE = 4
+# The chunks of a factor that is cut out of one tile are this wide or more, to keep them few.
+_NARROWEST_CHUNK = 512
 
 
 class QRResult(NamedTuple):
@@ -99,7 +101,7 @@ def _qr_matrix(
     (m, n), budget = a.shape, tile_budget(working_dtype(a), a)
     if algorithm is Algorithm.WHOLE:
         *whole_q, r = _in_stacks(a, mode, budget)
-        tile = min(map(max, a.chunks))
+        tile = max(min(map(max, a.chunks)), _NARROWEST_CHUNK)
         rows = a.chunks[0], own_axis(len(r), a.chunks[0], a.chunks, budget, tile)
         r = rechunk_exactly(r, r_chunks(len(r), a.chunks, budget, tile), "tasks")
         return [*(rechunk_exactly(q, rows, "tasks") for q in whole_q), r]

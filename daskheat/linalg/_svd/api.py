@@ -1,4 +1,4 @@
-"""The thin SVD: reduce by QR, then decompose the small factor."""
+"""The thin SVD: check the arguments and choose the method. The direct one reduces by QR."""
 
 import math
 from functools import partial
@@ -9,13 +9,23 @@ import numpy as np
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_int, require_known_chunks
 from daskheat.core.kinds import keeps_kind
+from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import require_room
 from daskheat.indexing.budget import Budget
-from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
+from daskheat.linalg._divide.api import divide_svd
+from daskheat.linalg._krylov.api import OTHER_METHODS, as_iteration, leading_triplets
+from daskheat.linalg._matrix.batches import (
+    in_chunks,
+    is_small_batch,
+    map_matrices,
+    map_stacks,
+    with_chunks,
+)
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
+from daskheat.linalg._matrix.signs import signed_in_strips
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
@@ -55,11 +65,22 @@ def _svd_matrix(place: Place, a: Array, k: int, compute_uv: bool) -> list[Array]
     return [multiply(factors, first, (a.chunks[0], columns)) if compute_uv else first, *rest]
 
 
-def require_room_for_svd(side: int, dtype: np.dtype, *, vectors: bool) -> None:
+def _by_division(a: Array, k: int, compute_uv: bool) -> list[Array]:
+    if a.shape[0] < a.shape[1]:
+        found = _by_division(a.T, k, compute_uv)
+        return [x.T for x in found[::-1]]
+    u, s, vh = divide_svd(a, k=k, vectors=compute_uv)
+    if u is None or vh is None:
+        return [s]
+    v, phases = signed_in_strips(vh.T, s, ascending=False)
+    return [u * with_chunks(phases, 1, u.chunks[1]), s, v.T]
+
+
+def require_room_for_svd(side: int, dtype: np.dtype, *, vectors: bool, remedy: str = "") -> None:
     """Raise a `MemoryError` if no worker could decompose a triangle of this ``side``."""
     # The triangle and LAPACK's copy; for the vectors also both sets, and LAPACK's workspace.
     copies = 7 if vectors else 2
-    remedy = "ask for the values alone, with compute_uv=False" if vectors else ""
+    remedy += ", or ask for the values alone, with compute_uv=False" if vectors else ""
     work = f"the SVD of the {side} x {side} triangular factor"
     require_room(copies * side**2 * dtype.itemsize, work, remedy)
 
@@ -76,25 +97,47 @@ def as_count(k: Any, shape: tuple[int, ...]) -> int:
 
 @keeps_kind
 def svd(
-    a: Any, full_matrices: bool = False, compute_uv: bool = True, *, k: int | None = None
+    a: Any,
+    full_matrices: bool = False,
+    compute_uv: bool = True,
+    *,
+    k: int | None = None,
+    method: str = "direct",
+    tol: float | str | None = "auto",
+    passes: int | None = None,
+    seed: int = 0,
 ) -> Any:
     """Compute the thin singular value decomposition of a matrix, or a batch, in any chunks.
 
-    A QR factorization reduces ``a`` to a triangle of side ``min(m, n)``. One task decomposes
-    that, whatever ``array.chunk-size`` is, and needs about nine times its bytes. Each
-    singular vector on the shorter side (``Vh``'s if square) has its largest entry real and
-    positive: the first, among entries that tie up to the vector's rounding error.
+    Each singular vector on the shorter side (``Vh``'s if square) has its largest entry real and
+    positive: the first, among entries that tie up to the vector's error.
 
     Parameters
     ----------
     a : array_like
-        Shape ``(..., m, n)``. The row chunks of a single tall matrix may be of unknown sizes.
+        Shape ``(..., m, n)``. Only the direct method takes a batch, or a single tall matrix with
+        row chunks of unknown sizes.
     full_matrices : bool
         Must be false. ``qr(a, "complete")`` gives a full basis.
     compute_uv : bool
         If false, return ``S`` alone. A tall or wide matrix then streams.
     k : int, optional
         Return only this many leading values and vectors.
+    method : {"direct", "randomized", "divide"}
+        ``"direct"`` reduces ``a`` by QR to a triangle of side ``min(m, n)``. One task decomposes
+        that, whatever ``array.chunk-size`` is, and needs about nine times its bytes.
+        ``"randomized"`` finds the leading ``k`` of a matrix of any size by block Krylov iteration;
+        one task holds its basis, of up to about ``10k + 250`` vectors of the shorter side.
+        ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
+    tol : float, "auto" or None
+        The randomized method stops once every residual ``|aᴴu - s v|`` is at most ``tol`` times
+        the largest value. ``"auto"`` is the square root of the dtype's epsilon. ``None`` runs all
+        ``passes`` and checks nothing.
+    passes : int, optional
+        The most passes over ``a`` that it may take: by default 64, or 8 without a ``tol``. One
+        more forms ``U``.
+    seed : int
+        Of its random start.
 
     Returns
     -------
@@ -108,13 +151,13 @@ def svd(
     Raises
     ------
     numpy.linalg.LinAlgError
-        When computed, if ``a`` holds NaN or infinity.
+        When computed, if ``a`` holds NaN or infinity, or if ``passes`` do not reach ``tol``.
     MemoryError
         If the client's workers are too small for the triangle.
 
     See Also
     --------
-    qr, lstsq
+    eigh, polar, qr, lstsq
 
     Examples
     --------
@@ -128,20 +171,32 @@ def svd(
             "full_matrices=True is not supported: svd is thin. Pass full_matrices=False, or use "
             "qr(a, mode='complete') for a full basis"
         )
-    a = as_matrices(a)
-    a = a.astype(working_dtype(a))
-    require_known_chunks(a, "a", [1] if a.ndim == 2 else None)
-    (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), tile_budget(a.dtype, a)
-    if 0 not in a.shape:
-        require_room_for_svd(as_count(None, a.shape), a.dtype, vectors=compute_uv)
-    if is_small_batch(a.shape, m * n, budget):
-        results = _in_one_task(Place.of(a.shape), a, k, compute_uv, budget)
+    iteration = as_iteration(method, k, tol, passes, seed, a := as_matrices(a))
+    dtype, may_be_unknown = working_dtype(a), a.ndim == 2 and method == "direct"
+    require_known_chunks(a, "a", [1] if may_be_unknown else None)
+    (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), tile_budget(dtype, a)
+    if iteration and iteration.pays(k, min(m, n)):
+        results = leading_triplets(a, dtype, k, iteration, compute_uv)
+    elif method == "divide" and a.size:
+        results = _by_division(a.astype(dtype), k, compute_uv)
     else:
-        results = map_matrices(partial(_svd_matrix, k=k, compute_uv=compute_uv), a)
+        a = a.astype(dtype)
+        if 0 not in a.shape:
+            require_room_for_svd(
+                as_count(None, a.shape), dtype, vectors=compute_uv, remedy=OTHER_METHODS
+            )
+        if is_small_batch(a.shape, m * n, budget):
+            results = _in_one_task(Place.of(a.shape), a, k, compute_uv, budget)
+        else:
+            results = map_matrices(partial(_svd_matrix, k=k, compute_uv=compute_uv), a)
     s = in_chunks(results[1 if compute_uv else 0], [a], ((k,),), budget)
     if not compute_uv:
         return s
     u, _, vh = results
+    if method != "direct":
+        down, across = (own_axis(k, sizes, a.chunks, budget) for sizes in a.chunks)
+        u = rechunk_exactly(u, (a.chunks[0], down), "tasks")
+        vh = rechunk_exactly(vh, (across, a.chunks[1]), "tasks")
     if not math.isnan(m):
         u = in_chunks(u, [a], (a.chunks[-2], u.chunks[-1]), budget)
     return SVDResult(u, s, in_chunks(vh, [a], (vh.chunks[-2], a.chunks[-1]), budget))

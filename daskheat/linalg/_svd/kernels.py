@@ -1,23 +1,15 @@
 """The SVD of small factors."""
 
-import numpy as np
-
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.kernels.signs import first_from, phases_of, tie_margins, turned
+from daskheat.linalg._matrix.kernels.signs import signed_pairs, tie_margins
 
 
 def require_finite(place: Place, matrices: Chunk) -> None:
     """Refuse what LAPACK and cuSOLVER cannot decompose."""
-    finite = namespace(matrices).isfinite(matrices).all(axis=(-2, -1))
-    if not bool(finite.all()):
-        raise np.linalg.LinAlgError(
-            f"SVD did not converge: {place.name(~finite)} holds NaN or infinity; replace those "
-            "entries first, as with da.where(da.isfinite(a), a, 0), or in a DataArray with "
-            "a.where(np.isfinite(a), 0)"
-        )
+    place.require_finite("SVD", namespace(matrices).isfinite(matrices).all(axis=(-2, -1)))
 
 
 @one_blas_thread()
@@ -39,7 +31,7 @@ def decompose(k: int, matrices: Chunk) -> tuple[Chunk, Chunk, Chunk]:
     if m < n:
         v, s, uh = decompose(k, adjoint(matrices))
         return adjoint(uh), s, adjoint(v)
-    u, s, vh = backend(matrices).svd(matrices, compute_uv=True)
-    vh, margins = vh[..., :k, :], tie_margins(s)[..., :k, None]
-    entries = first_from(vh, abs(vh).max(axis=-1, keepdims=True) * (1 - margins))
-    return u[..., :k] * phases_of(entries).swapaxes(-1, -2), s[..., :k].copy(), turned(vh, entries)
+    # The gap to one more value tells how accurate the last vector is.
+    u, s, vh = backend(matrices).svd(matrices, True, k + 1)
+    u, vh = signed_pairs(u[..., :k], vh[..., :k, :], tie_margins(s)[..., :k])
+    return u, s[..., :k].copy(), vh

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.linalg._lu.kernels.equilibration import Magnitudes
 
@@ -50,7 +51,13 @@ def componentwise_error(residual: Chunk, scale: Chunk, magnitudes: Magnitudes) -
     """Return Oettli and Prager's backward error of each column; ``scale`` is |A| |x| + |b|."""
     # In a row of tiny entries, a sum of zero may hide terms that underflowed.
     tiny = magnitudes.rows < float(np.finfo(scale.dtype).eps)
-    return _largest_ratio(_misfit(residual, magnitudes), scale, tiny[..., None])
+    error = _largest_ratio(_misfit(residual, magnitudes), scale, tiny[..., None])
+    if scale.dtype != np.float32 or not backend(scale).FLUSHES_SUBNORMALS:
+        return error
+    # Entries that matter may have been read as zero, here too. The second attempt sees them.
+    xp, info = namespace(error), np.finfo(scale.dtype)
+    least = xp.minimum(*(sizes.min(axis=-1, keepdims=True) for sizes in magnitudes))
+    return xp.where(least < float(info.tiny / info.eps), np.inf, error)
 
 
 def normwise_error(residual: Chunk, x: Chunk, b: Chunk, magnitudes: Magnitudes) -> Chunk:

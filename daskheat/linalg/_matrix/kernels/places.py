@@ -28,6 +28,15 @@ class Place(NamedTuple):
         # An axis of length 1 may have been broadcast.
         return f"a[{', '.join(map(str, index % self.batch))}]"
 
+    def require_finite(self, work: str, finite: Chunk) -> None:
+        """Raise for the first matrix that is not ``finite``."""
+        if not bool(finite.all()):
+            raise np.linalg.LinAlgError(
+                f"{work} did not converge: {self.name(~finite)} holds NaN or infinity; replace "
+                "those entries first, as with da.where(da.isfinite(a), a, 0), or in a DataArray "
+                "with a.where(np.isfinite(a), 0)"
+            )
+
 
 def lstsq_advice(name: str, dtype: np.dtype) -> str:
     """Return the remedy for the singular matrix ``name``."""

@@ -1,4 +1,4 @@
-"""The sign rule for singular vectors: the largest entry is real and positive.
+"""The sign rule for eigenvectors and singular vectors: the largest entry is real and positive.
 
 Symmetric data gives vectors whose largest entries are equal but for rounding, and that rounding
 depends on the chunks. So entries within the vector's error of the largest tie, and the
@@ -20,10 +20,13 @@ _HOPELESS = {"d": 1 / 8, "f": 1}
 
 
 @np.errstate(all="ignore")
-def tie_margins(values: Chunk, counted: Chunk | None = None) -> Chunk:
+def tie_margins(
+    values: Chunk, counted: Chunk | None = None, largest: Chunk = None, error: float = 0
+) -> Chunk:
     """Return for each of the descending ``values`` the share by which entries may differ and tie.
 
-    Values that are not ``counted`` must come last, and are no other's neighbours.
+    Values that are not ``counted`` must come last, and are no other's neighbours. ``largest``
+    is the matrix's norm, if not the first value's size. ``error`` is an iteration's tolerance.
     """
     xp, eps = namespace(values), float(np.finfo(values.dtype).eps)
     steps = values[..., :-1] - values[..., 1:]
@@ -31,7 +34,8 @@ def tie_margins(values: Chunk, counted: Chunk | None = None) -> Chunk:
         steps = xp.where(counted[..., 1:], steps, np.inf)
     end = xp.full_like(values[..., :1], np.inf)
     gaps = xp.minimum(xp.concatenate([end, steps], axis=-1), xp.concatenate([steps, end], axis=-1))
-    margins = _ERRORS_A_MARGIN[values.dtype.char] * eps * (values[..., :1] / gaps)
+    largest = values[..., :1] if largest is None else largest
+    margins = (_ERRORS_A_MARGIN[values.dtype.char] * eps + 2 * error) * (largest / gaps)
     return xp.clip(
         xp.where(margins < _HOPELESS[values.dtype.char], margins, 0), _LEAST_EPSILONS * eps, _WIDEST
     )
@@ -40,7 +44,15 @@ def tie_margins(values: Chunk, counted: Chunk | None = None) -> Chunk:
 def first_from(vectors: Chunk, least: Chunk) -> Chunk:
     """Return, as a column, each row's first entry whose size is at least ``least``; else 0."""
     xp, large = namespace(vectors), abs(vectors) >= least
-    return (vectors * (large & (xp.cumsum(large, axis=-1) == 1))).sum(axis=-1, keepdims=True)
+    if not vectors.shape[-1]:
+        return vectors.sum(axis=-1, keepdims=True)
+    first = xp.take_along_axis(vectors, large.argmax(axis=-1)[..., None], axis=-1)
+    return xp.where(large.any(axis=-1, keepdims=True), first, vectors.dtype.type(0))
+
+
+def deciding_entries(vectors: Chunk, margins: Chunk) -> Chunk:
+    """Return, as a column, each row's first entry that ties with its largest."""
+    return first_from(vectors, abs(vectors).max(axis=-1, keepdims=True) * (1 - margins[..., None]))
 
 
 def phases_of(entries: Chunk) -> Chunk:
@@ -55,3 +67,22 @@ def turned(vectors: Chunk, entries: Chunk) -> Chunk:
     if vectors.dtype.kind != "c":
         return result
     return namespace(vectors).where(vectors == entries, abs(vectors), result)
+
+
+def ascending_margins(values: Chunk, largest: Chunk = None, error: float = 0) -> Chunk:
+    """Return `tie_margins` for ascending eigenvalues of any sign."""
+    xp, own = namespace(values), abs(values).max(axis=-1, keepdims=True)
+    largest = own if largest is None else xp.maximum(own, largest)
+    return tie_margins(values[..., ::-1], None, largest, error)[..., ::-1]
+
+
+def signed_columns(vectors: Chunk, margins: Chunk) -> Chunk:
+    """Return the columns with the sign rule applied."""
+    rows = vectors.swapaxes(-1, -2)
+    return turned(rows, deciding_entries(rows, margins)).swapaxes(-1, -2)
+
+
+def signed_pairs(u: Chunk, vh: Chunk, margins: Chunk) -> tuple[Chunk, Chunk]:
+    """Return the rows of ``vh`` with the sign rule applied, and the columns of ``u`` to match."""
+    entries = deciding_entries(vh, margins)
+    return u * phases_of(entries).swapaxes(-1, -2), turned(vh, entries)

@@ -65,9 +65,25 @@ def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
         return first
     if first.dtype != spec.dtype and backend(first).FLUSHES_SUBNORMALS:
         return build_tile(spec, *chunks)
-    order = "C" if first.strides[0] > first.strides[1] else "F"
-    tile = namespace(first).zeros(spec.shape, spec.dtype, order=order)
+    return copy_tile(spec, *chunks)
+
+
+def copy_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Return a new tile in the order of its first chunk, which spares a transposition."""
+    xp, strides = namespace(chunks[0]), chunks[0].strides
+    tile = xp.empty(spec.shape, spec.dtype, order="C" if strides[0] > strides[1] else "F")
+    if sum(tile[target].size for _, target in spec.placements) < tile.size:
+        tile.fill(0)
     return paste(tile, spec.placements, chunks)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def total(*terms: Chunk) -> Chunk:
+    """Return the sum of two or more arrays."""
+    found = terms[0] + terms[1]
+    for term in terms[2:]:
+        found += term
+    return found
 
 
 def join_columns(dtype: np.dtype, *chunks: Chunk) -> Chunk:

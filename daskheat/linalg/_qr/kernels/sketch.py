@@ -16,6 +16,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.host import FAST_HOUSEHOLDER_WIDTH
 from daskheat.backends.threads import one_blas_thread
+from daskheat.linalg._matrix.kernels.noise import random_signs
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
 from daskheat.linalg._qr.kernels import householder
 from daskheat.linalg._qr.kernels.gram import is_in_range, sound_cholesky
@@ -28,8 +29,6 @@ _NARROWEST, _LEAST_ASPECT = 16, 32
 _EVEN = 3
 # The error of each column grows with how far the sketch misjudged the columns' relative norms.
 _MOST_MISJUDGED = 4
-# An odd number with evenly mixed bits: 2⁶⁴ over the golden ratio.
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Basis(NamedTuple):
@@ -39,17 +38,9 @@ class Basis(NamedTuple):
     mixing: Chunk
 
 
-def _random_signs(like: Chunk, count: int) -> Chunk:
-    """Hash the row numbers, which keeps the task pure, and uploads nothing to a GPU."""
-    bits = namespace(like).arange(1, count + 1, dtype=np.uint64) * _SCRAMBLE
-    for _ in range(2):
-        bits = (bits ^ (bits >> np.uint64(32))) * _SCRAMBLE
-    return 1 - 2 * (bits >> np.uint64(63)).astype(like.dtype)
-
-
 def _sketch(tile: Chunk) -> Chunk:
     """Fold the rows onto a few, each with a random sign."""
-    xp, (m, n), signs = namespace(tile), tile.shape, _random_signs(tile, len(tile))
+    xp, (m, n), signs = namespace(tile), tile.shape, random_signs(tile, len(tile))
     height = _SKETCH_ASPECT * n
     whole = m - m % height
     layers = tile[:whole].reshape(-1, height, n)

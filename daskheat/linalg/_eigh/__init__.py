@@ -1,0 +1,1 @@
+"""`eigh` and `eigvalsh`."""

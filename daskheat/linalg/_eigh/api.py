@@ -1,0 +1,168 @@
+"""Hermitian eigenproblems: check the arguments and choose the method."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskheat.core.adapter import Array
+from daskheat.core.arguments import as_choice, as_int
+from daskheat.core.kinds import keeps_kind
+from daskheat.core.workers import require_room
+from daskheat.linalg._divide.api import divide_eigh
+from daskheat.linalg._eigh.kernels import decompose, require_finite
+from daskheat.linalg._krylov.api import OTHER_METHODS, as_iteration, extreme_eigenpairs
+from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._matrix.batches import in_chunks, map_stacks
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.places import Place
+from daskheat.linalg._matrix.operands import as_square, working_dtype
+from daskheat.linalg._matrix.plan import own_axis
+from daskheat.linalg._matrix.signs import signed_in_strips
+
+# The matrix and LAPACK's copy; for all the vectors also those, and a workspace of twice the size.
+_COPIES, _COPIES_WITH_VECTORS = 2, 5
+# The eigenvectors' own axis gets chunks of at least this length, unless it is shorter.
+_NARROWEST_CHUNK = 256
+
+
+class EighResult(NamedTuple):
+    """What `eigh` returns."""
+
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+def _directly(a: Array, lower: bool, wanted: range, vectors: bool) -> list[Array]:
+    n, dtype = a.shape[-1], working_dtype(a)
+    if a.size:
+        copies = _COPIES + (_COPIES_WITH_VECTORS - _COPIES) * vectors * len(wanted) / n
+        require_room(copies * n * n * dtype.itemsize, f"eigh of a {n} x {n} matrix", OTHER_METHODS)
+    results = [((len(wanted),), np.finfo(dtype).dtype), ((n, len(wanted)), dtype)][: 1 + vectors]
+    options, check = [dtype, lower, wanted, vectors], partial(require_finite, lower)
+    budget = tile_budget(dtype, a)
+    return map_stacks("eigh", decompose, options, [a], results, budget, Place.of(a.shape), check)
+
+
+def _spectrum(
+    a: Any, uplo: Any, k: Any, which: Any, method: Any, options: tuple[Any, ...], vectors: bool
+) -> list[Array]:
+    iteration = as_iteration(method, k, *options, a=(a := as_square(a)))
+    lower = as_choice(uplo.upper() if isinstance(uplo, str) else uplo, "UPLO", ("L", "U")) == "L"
+    n, dtype = a.shape[-1], working_dtype(a)
+    largest = as_choice(which, "which", ("largest", "smallest")) == "largest"
+    k = n if k is None else as_int(k, "k", minimum=1)
+    if k > n:
+        raise ValueError(f"k must be at most the side of a, {n}, got {k}")
+    if iteration and iteration.pays(k, n):
+        values, *found = extreme_eigenpairs(a, dtype, k, iteration, lower, largest, vectors)
+    elif method == "divide" and n:
+        full = hermitian(a.astype(dtype), lower)
+        values, unsigned = divide_eigh(full, k=k, which=which, vectors=vectors)
+        found = [] if unsigned is None else [signed_in_strips(unsigned, values, ascending=True)[0]]
+    else:
+        values, *found = _directly(a, lower, range(n - k, n) if largest else range(k), vectors)
+    budget, (rows, columns) = tile_budget(dtype, a), a.chunks[-2:]
+    own = own_axis(k, rows, (rows, columns), budget, max(*columns, _NARROWEST_CHUNK))
+    values = in_chunks(values, [a], ((k,),), budget)
+    return [values, *(in_chunks(x, [a], (rows, own), budget) for x in found)]
+
+
+@keeps_kind
+def eigh(
+    a: Any,
+    UPLO: str = "L",
+    *,
+    k: int | None = None,
+    which: str = "largest",
+    method: str = "direct",
+    tol: float | str | None = "auto",
+    passes: int | None = None,
+    seed: int = 0,
+) -> EighResult:
+    """Return the eigenvalues and eigenvectors of a Hermitian matrix, or a batch, in any chunks.
+
+    Each eigenvector has its largest entry real and positive: the first, among entries that tie up
+    to the vector's error.
+
+    Parameters
+    ----------
+    a : array_like
+        Shape ``(..., n, n)``. Only the direct method takes a batch.
+    UPLO : {"L", "U"}
+        The triangle to use. The other one, and the diagonal's imaginary part, are ignored.
+    k : int, optional
+        Keep only this many pairs.
+    which : {"largest", "smallest"}
+        The end of the spectrum to keep, by value and not by size.
+    method : {"direct", "randomized", "divide"}
+        ``"direct"`` hands each whole matrix to one task, whatever ``array.chunk-size`` is, and
+        needs about six times its bytes. ``"randomized"`` finds ``k`` pairs of a matrix of any size
+        by block Krylov iteration; one task holds its basis, of up to about ``10k + 250`` vectors.
+        ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
+    tol : float, "auto" or None
+        The randomized method stops once every residual ``|a v - w v|`` is at most ``tol`` times
+        the largest eigenvalue in size. ``"auto"`` is the square root of the dtype's epsilon.
+        ``None`` runs all ``passes`` and checks nothing.
+    passes : int, optional
+        The most passes over ``a`` that it may take: by default 64, or 8 without a ``tol``.
+    seed : int
+        Of its random start.
+
+    Returns
+    -------
+    eigenvalues : dask.array.Array
+        Shape ``(..., k)``, in ascending order.
+    eigenvectors : dask.array.Array
+        Shape ``(..., n, k)``, one in each column, in ``a``'s row chunks.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        When computed, if the triangle holds NaN or infinity, or if ``passes`` do not reach ``tol``.
+    MemoryError
+        If the client's workers are too small for the method.
+
+    See Also
+    --------
+    eigvalsh, svd
+
+    Examples
+    --------
+    >>> import daskheat as dh
+    >>> w, v = dh.linalg.eigh([[5.0, 0.0], [2.0, 2.0]], k=1)
+    >>> w.compute().round(12), v.compute().T.round(3)
+    (array([6.]), array([[0.894, 0.447]]))
+    """
+    return EighResult(*_spectrum(a, UPLO, k, which, method, (tol, passes, seed), vectors=True))
+
+
+@keeps_kind
+def eigvalsh(
+    a: Any,
+    UPLO: str = "L",
+    *,
+    k: int | None = None,
+    which: str = "largest",
+    method: str = "direct",
+    tol: float | str | None = "auto",
+    passes: int | None = None,
+    seed: int = 0,
+) -> Array:
+    """Return the eigenvalues of a Hermitian matrix, or a batch, without forming the eigenvectors.
+
+    The arguments and errors are those of `eigh`. The direct method needs about three times a
+    matrix's bytes in one task.
+
+    Returns
+    -------
+    dask.array.Array
+        Shape ``(..., k)``, in ascending order.
+
+    Examples
+    --------
+    >>> import daskheat as dh
+    >>> dh.linalg.eigvalsh([[5.0, 0.0], [2.0, 2.0]]).compute().round(12)
+    array([1., 6.])
+    """
+    return _spectrum(a, UPLO, k, which, method, (tol, passes, seed), vectors=False)[0]

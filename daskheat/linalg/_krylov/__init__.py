@@ -1,0 +1,1 @@
+"""The randomized method of `svd` and `eigh`: block Lanczos with thick restarts."""

@@ -1,0 +1,122 @@
+"""The arguments of the randomized method, and its two uses."""
+
+import math
+from numbers import Real
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from daskheat.core.adapter import Array, Results, block_of, meta_like
+from daskheat.core.arguments import as_choice, as_int
+from daskheat.core.graph import Graph
+from daskheat.core.workers import require_room
+from daskheat.linalg._krylov.graph import iterate, last_images
+from daskheat.linalg._krylov.kernels.answers import eigenpairs, triplets
+from daskheat.linalg._krylov.kernels.lanczos import Problem
+from daskheat.linalg._krylov.plan import Iteration, basis_width
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.operands import working_dtype
+from daskheat.linalg._qr.graph.tsqr import TSQR
+
+OTHER_METHODS = "method='randomized' for the leading k, or method='divide' for all"
+_MOST_PASSES, _UNCHECKED_PASSES = 64, 8
+# Rounding alone leaves residuals of about this many epsilons.
+_LEAST_EPSILONS = 16
+
+
+def as_iteration(
+    method: Any, k: Any, tol: Any, passes: Any, seed: Any, a: Array
+) -> Iteration | None:
+    """Check the ``method`` for ``a``, and return its settings if it is the randomized one."""
+    method = as_choice(method, "method", ("direct", "randomized", "divide"))
+    if method != "direct" and a.ndim != 2:
+        raise np.linalg.LinAlgError(
+            f"method={method!r} takes one matrix, got shape {a.shape}; a batch needs 'direct'"
+        )
+    eps = float(np.finfo(dtype := working_dtype(a)).eps)
+    if isinstance(tol, str):
+        as_choice(tol, "tol, if it is no number or None,", ("auto",))
+        tol = math.sqrt(eps)
+    elif tol is not None and (isinstance(tol, bool) or not isinstance(tol, Real)):
+        raise TypeError(f"tol must be a real number, 'auto' or None, got {tol!r}")
+    default = _UNCHECKED_PASSES if tol is None else _MOST_PASSES
+    passes, seed = (
+        as_int(default if passes is None else passes, "passes", 1),
+        as_int(seed, "seed", 0),
+    )
+    if method != "randomized":
+        return None
+    if k is None:
+        raise ValueError("method='randomized' needs k, the number of values to find")
+    if tol is not None and not _LEAST_EPSILONS * eps <= tol < 1:
+        raise ValueError(
+            f"tol must be below 1, and at least {_LEAST_EPSILONS * eps:.1e}, which is what {dtype} "
+            f"can reach; got {tol!r}. tol=None runs all passes and checks nothing"
+        )
+    return Iteration(None if tol is None else float(tol), passes, seed)
+
+
+def _iterate(a: Array, problem: Problem, transposed: bool) -> Results:
+    width = basis_width(problem.k, problem.side)
+    # A step holds the basis before and after, in double precision.
+    nbytes = 2 * width * problem.side * np.result_type(problem.dtype, float).itemsize
+    require_room(
+        nbytes, f"a Krylov basis of {width} vectors of length {problem.side}", "a smaller k"
+    )
+    return iterate(a, problem, tile_budget(problem.dtype, a), transposed)
+
+
+def _picked(graph: Graph, like: Array, task: Any, parts: dict[str, tuple[Any, Any]]) -> list[Array]:
+    """Return each result of the ``task`` as an array of one chunk, given its shape and dtype."""
+    for i, (label, (shape, _)) in enumerate(parts.items()):
+        graph.add(label, (0,) * len(shape), getitem, task, i)
+    return [
+        graph.array(label, list(zip(shape)), meta_like(like, dtype))
+        for label, (shape, dtype) in parts.items()
+    ]
+
+
+def extreme_eigenpairs(
+    a: Array,
+    dtype: np.dtype,
+    k: int,
+    iteration: Iteration,
+    lower: bool,
+    largest: bool,
+    vectors: bool,
+) -> list[Array]:
+    """Return ``k`` ascending eigenvalues from one end and, if asked, their ``vectors``."""
+    problem = Problem(k, len(a), dtype, False, 1 if largest else -1, iteration)
+    # The transpose has the upper triangle below, and the conjugate eigenvectors.
+    last = _iterate(a, problem, not lower)
+    graph = Graph([last], "eigh")
+    pairs = graph.add("eigh-pairs", (0,), eigenpairs, problem, not lower, block_of(last, 0))
+    parts = {"eigh-values": ((k,), np.finfo(dtype).dtype), "eigh-vectors": ((len(a), k), dtype)}
+    return _picked(graph, a, pairs, parts)[: 1 + vectors]
+
+
+def leading_triplets(
+    a: Array, dtype: np.dtype, k: int, iteration: Iteration, vectors: bool
+) -> list[Array]:
+    """Return U, S and Vh, or without ``vectors`` S alone."""
+    is_wide, side = a.shape[0] < a.shape[1], min(a.shape)
+    problem = Problem(k, side, dtype, True, 1, iteration)
+    last = _iterate(a, problem, is_wide)
+    images = last_images(a, problem, tile_budget(dtype, a), is_wide, last)
+    tree = TSQR([images], dtype, keep_q=vectors)
+    graph = Graph([last, tree.R], "svd")
+    found = graph.add(
+        "svd-triplets", (0,), triplets, problem, block_of(last, 0), block_of(tree.R, 0, 0)
+    )
+    real = np.finfo(dtype).dtype
+    parts = {
+        "svd-left": ((k, k), dtype),
+        "svd-values": ((k,), real),
+        "svd-right": ((k, side), dtype),
+    }
+    top, s, vh = _picked(graph, a, found, parts)
+    if not vectors:
+        return [s]
+    u = tree.multiply((k,), top)
+    return [vh.T, s, u.T] if is_wide else [u, s, vh]

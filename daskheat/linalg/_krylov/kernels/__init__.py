@@ -1,0 +1,1 @@
+"""The passes over the matrix, and the steps between them."""

@@ -1,0 +1,95 @@
+"""The size of the Krylov basis, and the tiles of a pass over the matrix."""
+
+import math
+from typing import NamedTuple
+
+from daskheat.indexing.budget import Budget
+from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdivide
+
+# BLAS's kernels work on so many columns at a time.
+_LANES = 8
+# The basis restarts at so many blocks, or at so many vectors if that is more.
+_MOST_BLOCKS, _MOST_VECTORS = 8, 256
+# With room for fewer blocks than this, the whole small problem costs less than the iteration.
+_FEWEST_BLOCKS = 4
+_TASKS_A_THREAD = 2
+_FEWEST_CELLS = 2**19
+
+
+def block_width(k: int) -> int:
+    """Return how many vectors a pass multiplies. With ``k`` or more, no repeated value is missed.
+
+    >>> block_width(1), block_width(10), block_width(20), block_width(100)
+    (8, 16, 32, 120)
+    """
+    return _LANES * ceil_div(k + max(5, k // 5), _LANES)
+
+
+def basis_width(k: int, side: int) -> int:
+    """Return how many vectors the basis may reach. It leaves room for one more block."""
+    block = block_width(k)
+    return min(max(_MOST_BLOCKS * block, _MOST_VECTORS), side - block)
+
+
+class Iteration(NamedTuple):
+    """The user's settings. Without a ``tol`` all ``passes`` run."""
+
+    tol: float | None
+    passes: int
+    seed: int
+
+    @staticmethod
+    def pays(k: int, side: int) -> bool:
+        """Tell whether a matrix whose shorter side is this long is worth iterating on."""
+        return side > _FEWEST_BLOCKS * block_width(k)
+
+
+def _task_cells(total: int, budget: Budget) -> int:
+    """Return how much of the matrix a task reads.
+
+    Chunks that lie on different workers must be copied to meet, so there it reads few.
+    """
+    tasks = budget.threads * (1 if budget.on_gpu else _TASKS_A_THREAD)
+    shared = max(_FEWEST_CELLS, ceil_div(total, tasks))
+    return shared if math.isinf(budget.room) else min(shared, budget.cells)
+
+
+def tall_tiles(chunks: Chunks, block: int, budget: Budget) -> tuple[Sizes, Sizes]:
+    """Return bands of rows and groups of whole column chunks, for a pass over a tall matrix.
+
+    With one group, a task does both of its products while it has its band.
+
+    >>> tall_tiles(((5000,) * 4, (2000, 2000)), 32, Budget(2**27, 8, threads=2))
+    ((5000, 5000, 5000, 5000), (4000,))
+    """
+    rows, columns = chunks
+    cells = _task_cells(sum(rows) * sum(columns), budget)
+    fetched = budget.room / 3 / budget.itemsize
+    groups = merge(columns, int(min(sum(columns), fetched // max(rows))))
+    height = max(1, min(cells // max(groups), budget.cells // block))
+    # The parts of a chunk are views, but each task fetches all of it. So few chunks are cut.
+    longest = budget.cells // block
+    if len(rows) < budget.threads:
+        longest = min(longest, max(height, ceil_div(sum(rows), budget.threads)))
+    return merge(subdivide(rows, max(1, longest)), height), groups
+
+
+def triangle_tiles(chunks: Chunks, budget: Budget) -> list[list[tuple[range, range]]]:
+    """Return for each task some rectangles, which together cover the lower triangle."""
+    n = sum(chunks[0])
+    cells = _task_cells(n * n // 2, budget)
+    side = math.isqrt(cells)
+    rows = merge(
+        subdivide(chunks[0], max(side, cells // n)), min(side // 2, cells // max(chunks[1]))
+    )
+    tasks: list[list[tuple[range, range]]] = [[]]
+    held = 0
+    for band in spans(rows):
+        for group in spans(merge(chunks[1], cells // max(chunks[0]) // 2)):
+            if part := range(group.start, min(group.stop, band.stop)):
+                size = len(band) * len(part)
+                if held and held + size / 2 > cells:
+                    tasks, held = [*tasks, []], 0
+                tasks[-1].append((band, part))
+                held += size
+    return tasks

@@ -13,6 +13,7 @@ image = pytest.importorskip("matplotlib.image")
 
 EXAMPLES = [
     "diffusion",
+    "gaussian_process",
     "pca",
     "sparse_tiles",
     "spectrogram",

@@ -10,18 +10,25 @@ from functools import partial
 import dask
 import dask.array as da
 import numpy as np
+import scipy.linalg
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
 
 SLOWDOWN_LIMIT = 2
+_KEPT = {
+    "LU": (dh.linalg.lu_factor, scipy.linalg.lu_factor, scipy.linalg.lu_solve),
+    "Cholesky": (dh.linalg.cholesky_factor, scipy.linalg.cho_factor, scipy.linalg.cho_solve),
+}
 
 
 def jobs(options: Options) -> Iterator[Job]:
-    """Yield one system, as it is and badly scaled; then an inverse, and a batch."""
+    """Yield one system, as it is and badly scaled; kept factors; an inverse, and a batch."""
     size, chunk, count = options.scaled(4_096, 512, 1_000_000)
     name, half = f"{size}x{size}", size // 2
     yield Job(f"solve {name}, threads", partial(_one_system, size, chunk))
+    for kind in _KEPT:
+        yield Job(f"kept {kind} {name}, one more b, threads", partial(_kept, kind, size, chunk))
     yield Job(f"inv {half}x{half}, threads", partial(_inverse, (half, half), (chunk, chunk)))
     yield Job(f"inv of {count} 3x3, threads", partial(_inverse, (count, 3, 3), (count // 4, 3, 3)))
 
@@ -58,6 +65,21 @@ def _one_system(size: int, chunk: int) -> Iterator[list[Contender]]:
             lambda: dh.linalg.solve(*scaled).compute(scheduler="threads"),
         ),
         contender("numpy", lambda: np.linalg.solve(a, b), peer=True),
+    ]
+
+
+@contextmanager
+def _kept(kind: str, size: int, chunk: int) -> Iterator[list[Contender]]:
+    left, right = _persisted((size, size), (chunk, chunk)), _persisted((size,), (chunk,))
+    if kind == "Cholesky":
+        left = (left + left.T + size * da.eye(size, chunks=chunk)).persist(scheduler="threads")
+    a, b = da.compute(left, right, scheduler="threads")
+    our_factor, their_factor, their_solve = _KEPT[kind]
+    ours, theirs = our_factor(left).persist(scheduler="threads"), their_factor(a)
+    contender = partial(Contender, metrics=lambda x: _residual(a, b[:, None], x[:, None]))
+    yield [
+        contender("daskheat", lambda: ours.solve(right).compute(scheduler="threads")),
+        contender("scipy", lambda: their_solve(theirs, b, check_finite=False), peer=True),
     ]
 
 

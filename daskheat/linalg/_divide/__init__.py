@@ -1,0 +1,1 @@
+"""Spectral divide and conquer: ``method="divide"`` of eigh and svd."""

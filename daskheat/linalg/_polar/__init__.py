@@ -1,0 +1,1 @@
+"""`polar`, and the iteration that it shares with divide and conquer."""

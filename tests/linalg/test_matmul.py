@@ -107,7 +107,7 @@ def test_column_split_times_row_split_gives_no_huge_chunk():
 
 def test_small_chunks_share_a_few_tasks():
     a = da.ones((4096, 4096), chunks=256)
-    assert labels_of(linalg.matmul(a, a)).count("matmul-tile") == 4
+    assert labels_of(linalg.matmul(a, a)).count("matmul-tile") == 2
 
 
 @pytest.mark.parametrize("job", [lambda x: linalg.matmul(x.T, x), linalg.gram])

@@ -8,6 +8,8 @@ from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdiv
 
 # BLAS's kernels work on so many columns at a time.
 _LANES = 8
+# Spare vectors save passes, and cost little while a pass is bound by reading the matrix.
+_FEWEST_SPARE, _MOST_SPARE = 5, 24
 # The basis restarts at so many blocks, or at so many vectors if that is more.
 _MOST_BLOCKS, _MOST_VECTORS = 8, 256
 # With room for fewer blocks than this, the whole small problem costs less than the iteration.
@@ -20,9 +22,9 @@ def block_width(k: int) -> int:
     """Return how many vectors a pass multiplies. With ``k`` or more, no repeated value is missed.
 
     >>> block_width(1), block_width(10), block_width(20), block_width(100)
-    (8, 16, 32, 120)
+    (8, 24, 40, 128)
     """
-    return _LANES * ceil_div(k + max(5, k // 5), _LANES)
+    return _LANES * ceil_div(k + max(_FEWEST_SPARE, min(k, _MOST_SPARE), k // 5), _LANES)
 
 
 def basis_width(k: int, side: int) -> int:
@@ -87,8 +89,9 @@ def triangle_tiles(chunks: Chunks, budget: Budget) -> list[list[tuple[range, ran
     for band in spans(rows):
         for group in spans(merge(chunks[1], cells // max(chunks[0]) // 2)):
             if part := range(group.start, min(group.stop, band.stop)):
-                size = len(band) * len(part)
-                if held and held + size / 2 > cells:
+                above = max(0, part.stop - max(band.start, part.start))
+                size = len(band) * len(part) - above**2 // 2
+                if held and held + size / 2 >= cells:
                     tasks, held = [*tasks, []], 0
                 tasks[-1].append((band, part))
                 held += size

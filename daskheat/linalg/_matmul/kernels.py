@@ -8,7 +8,7 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 
 # Pieces are joined to this depth, at which gemm runs at its best rate; or to so many cells.
-_DEPTH, _JOINED_CELLS = 512, 2**18
+_DEPTH, _JOINED_CELLS = 1024, 2**18
 # Up to this width a product is bound by reading its operands, and its sum costs nothing.
 _THIN = 4
 

@@ -18,11 +18,10 @@ from daskheat.indexing.cuts import (
 )
 from daskheat.linalg._matrix.plan import fits
 
-_TASKS_A_THREAD = 2
 # A task of fewer multiplications, or over fewer cells, costs more to schedule than to run.
 _FEWEST_PRODUCTS, _FEWEST_CELLS = 2**26, 2**20
 # Products of chunks this wide run near BLAS's best rate, so joining a few would not pay.
-_WIDE_ENOUGH = 768
+_WIDE_ENOUGH = 1536
 # The partial sums of a cut inner axis must be added, so it is cut only if so many times longer.
 _LONG_INNER = 4
 
@@ -40,7 +39,7 @@ class Tiling(NamedTuple):
 def _tiles(sizes: Sizes, wanted: int, worth_a_task: int) -> Sizes:
     pieces = subdivide(sizes, max(1, wanted))
     is_fine = max(pieces) >= max(_WIDE_ENOUGH, wanted // 2) or max(pieces) >= max(
-        worth_a_task, 4 * _WIDE_ENOUGH
+        worth_a_task, 2 * _WIDE_ENOUGH
     )
     return merge(pieces, min(wanted, worth_a_task) if is_fine else wanted)
 
@@ -49,17 +48,18 @@ def plan_product(a: Chunks, b: Chunks, budget: Budget) -> Tiling:
     """Halve the longest side until the tiles fit the ``budget``, and every thread has work.
 
     >>> plan_product(((256,) * 16,) * 2, ((256,) * 16,) * 2, Budget(2**27, 8, threads=2))
-    Tiling(rows=(2048, 2048), columns=(2048, 2048), runs=(4096,), in_parallel=False)
+    Tiling(rows=(2048, 2048), columns=(4096,), runs=(4096,), in_parallel=False)
     """
     m, k, n = sum(a[0]), sum(a[1]), sum(b[1])
     height, depth, width = m, k, n
-    tasks = 1 if budget.on_gpu and budget.threads == 1 else _TASKS_A_THREAD * budget.threads
     while True:
         count = ceil_div(m, height) * ceil_div(n, width) * ceil_div(k, depth)
         # A step of the inner axis reads the shortest chunks whole, or as much as makes gemm fast.
         step = min(k, _WIDE_ENOUGH, max(height, width), *map(max, (a[1], b[0])))
         is_large = max(height * width, max(height, width) * step) > budget.cells
-        if not is_large and (count >= tasks or height * depth * width < 2 * _FEWEST_PRODUCTS):
+        if not is_large and (
+            count >= budget.threads or height * depth * width < 2 * _FEWEST_PRODUCTS
+        ):
             break
         if not is_large and depth > _LONG_INNER * max(height, width):
             depth = ceil_div(depth, 2)

@@ -10,8 +10,8 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region
 
-# A slab has about this many cells, so that its second product finds it in the cache.
-_SLAB_CELLS, _FEWEST_ROWS = 2**18, 128
+# A slab has about this many cells. Smaller ones lose more to BLAS's set-up than the cache gains.
+_SLAB_CELLS, _FEWEST_ROWS = 2**22, 128
 # Narrower pieces are joined, as their products would be slow.
 _NARROWEST = 256
 

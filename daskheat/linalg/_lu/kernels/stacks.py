@@ -89,7 +89,8 @@ def slabs_of(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterato
     flat = [x.reshape(count, *x.shape[-2:]) for x in spread]
     length = max(1, backend(stacks[0]).slab(_SLAB_ELEMENTS // widest, count))
     for start in range(0, count, length):
-        yield [_laid_out(x[start : start + length].astype(dtype, copy=False)) for x in flat]
+        runs = (x[start : start + length] for x in flat)
+        yield [_laid_out(x if x.dtype == dtype else cast(x, dtype)) for x in runs]
 
 
 def _balanced(a: Chunk, plain: Chunk) -> tuple[Scaling, Chunk]:

@@ -53,6 +53,10 @@ def rebuilt(u, s, vh):
     return s, abs(u), abs(vh)
 
 
+def repeated(x):
+    return np.concatenate([np.concatenate([x] * 5)] * 5, axis=1)
+
+
 def padded(x):
     return dh.BlockGrid(x.shape, (1, 1), padding=2).padded(x, "periodic")
 
@@ -109,7 +113,7 @@ CASES = {
     "gram": (linalg.gram, A.T @ A),
     "eigh": (lambda x: tuple(map(abs, linalg.eigh(x))), tuple(map(abs, np.linalg.eigh(A)))),
     "eigvalsh": (
-        lambda x: linalg.eigvalsh(da.tile(x + x.T, (5, 5)), k=2, method="randomized", passes=3),
+        lambda x: linalg.eigvalsh(repeated(x + x.T), k=2, method="randomized", passes=3),
         5 * np.linalg.eigvalsh(A + A.T)[-2:],
     ),
     "polar": (linalg.polar, scipy.linalg.polar(A)),

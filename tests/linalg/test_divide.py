@@ -8,6 +8,7 @@ from dask.callbacks import Callback
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from daskheat import linalg
 from daskheat.linalg._divide.api import divide_eigh, divide_svd
 from daskheat.linalg._divide.graph import spectrum, splits, unitary
 from tests.support.counting import counting
@@ -175,3 +176,13 @@ def test_workers_keep_only_the_result(client):
     finally:
         gc.enable()
     assert_is_eigh(a, *(x.compute() for x in found))
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_the_leading_signs_are_those_of_the_direct_method(k):
+    """A chain's vectors have entries that tie, and only the next value tells by how much."""
+    a = np.eye(60, k=1) + np.eye(60, k=-1)
+    with chunk_size("4KiB"):
+        ours = linalg.eigh(a, k=k, which="smallest", method="divide").eigenvectors.compute()
+    direct = linalg.eigh(a, k=k, which="smallest").eigenvectors.compute()
+    np.testing.assert_allclose(ours, direct, atol=1e-10)

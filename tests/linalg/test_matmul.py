@@ -133,3 +133,12 @@ def test_a_task_reads_what_fits_its_worker(job, width):
 def test_bad_operands_raise_at_the_call(a, b, error, words):
     with pytest.raises(error, match=words):
         linalg.matmul(a, b)
+
+
+@pytest.mark.parametrize("shared_first", [False, True])
+def test_a_batch_that_shares_one_large_matrix_takes_few_tasks(shared_first):
+    stack, one = random_data((300, 2, 1100)), random_data((1100, 1000))
+    a, b = (one.T, stack.swapaxes(1, 2)) if shared_first else (stack, one)
+    c = linalg.matmul(da.from_array(a, 400), da.from_array(b, 400))
+    assert len(c.dask) < 100
+    np.testing.assert_allclose(c.compute(), a @ b, atol=1e-10)

@@ -138,3 +138,54 @@ def test_a_spilled_matrix_is_not_fetched_by_idle_passes():
     # Four passes, the first gate, and the pass that forms U.
     assert len(readers) == 6
     assert max(len(task.dependencies) for key, task in graph.items() if "pass" in key[0]) <= 4
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_low_rank_in_single_precision(seed):
+    rng = np.random.default_rng(seed)
+    a = (rng.normal(size=(400, 3)) @ rng.normal(size=(3, 300))).astype("f")
+    s = linalg.svd(da.from_array(a, 130), compute_uv=False, k=8, method="randomized").compute()
+    exact = np.linalg.svdvals(a.astype(float))[:8]
+    np.testing.assert_allclose(s, exact, rtol=0, atol=1e-6 * exact[0])
+
+
+def test_the_default_tolerance_finds_the_modes_beside_a_large_mean():
+    a = (with_singular_values((400, 300), 30 / np.arange(1, 301)) + 288).astype("f")
+    s = linalg.svd(da.from_array(a, 130), compute_uv=False, k=6, method="randomized").compute()
+    np.testing.assert_allclose(s, np.linalg.svdvals(a.astype(float))[:6], rtol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_a_rank_below_k_ends_early(dtype, monkeypatch):
+    a = with_singular_values((300, 200), [3, 2, 1], np.dtype(dtype))
+    ran = calls_to(monkeypatch, passes, "_highest")
+    linalg.svd(a, compute_uv=False, k=8, method="randomized").compute()
+    assert len(ran) <= 5
+
+
+def test_a_lone_value_that_the_start_barely_sees():
+    a = np.eye(3000, dtype="f")
+    a[7, 7] = 1.01
+    found = linalg.eigvalsh(a, k=1, method="randomized").compute()
+    np.testing.assert_allclose(found, [1.01], rtol=1e-5)
+
+
+def test_single_precision_signs_are_those_of_the_direct_method():
+    a = with_singular_values((600, 400), 0.8 ** np.arange(400), np.dtype("f"))
+    ours, direct = (linalg.svd(a, k=15, method=m).Vh.compute() for m in ("randomized", "direct"))
+    second, first = np.sort(abs(direct))[:, -2:].T
+    is_clear = first > 1.01 * second
+    assert is_clear.sum() > 10
+    assert ((ours * direct).sum(axis=1)[is_clear] > 0.99).all()
+
+
+def test_an_overflow_in_a_later_pass_is_named():
+    a = np.full((400, 400), 2e36, "f")
+    with pytest.raises(np.linalg.LinAlgError, match="overflow float32"):
+        linalg.eigvalsh(a, k=1, method="randomized").compute()
+
+
+def test_the_remedy_does_not_name_the_method_that_was_asked_for():
+    with planning_for(2, 2**26), pytest.raises(MemoryError, match="a smaller k") as error:
+        linalg.eigh(da.ones((4000, 4000)), k=1500, method="randomized")
+    assert "randomized" not in str(error.value)

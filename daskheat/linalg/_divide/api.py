@@ -3,8 +3,11 @@
 The method is the spectral divide and conquer of Nakatsukasa and Higham.
 """
 
+from functools import partial
+
 import numpy as np
 
+from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, meta_like
 from daskheat.core.graph import Graph
 from daskheat.indexing.budget import Budget
@@ -16,7 +19,9 @@ from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matmul.graph import hermitian
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
+from daskheat.linalg._matrix.kernels.signs import ascending_margins
 from daskheat.linalg._matrix.operands import adjoint
+from daskheat.linalg._matrix.signs import signed_in_strips
 from daskheat.linalg._polar.graph.iteration import first_iterate
 from daskheat.linalg._polar.graph.tiles import combine, in_tiles, near_one
 from daskheat.linalg._polar.kernels import not_converged
@@ -26,16 +31,26 @@ from daskheat.linalg._qr.api import qr
 _USUAL_LOWEST = 0.1
 
 
+def _margins(kept: slice, typical: float, values: Chunk) -> Chunk:
+    return ascending_margins(values, typical)[kept]
+
+
 def divide_eigh(
     a: Array, *, k: int | None = None, which: str = "largest", vectors: bool = True
 ) -> tuple[Array, Array | None]:
-    """Return the ascending eigenvalues of a full Hermitian matrix, and its vectors as columns.
+    """Return the ascending eigenvalues of a full Hermitian matrix, and its signed vectors.
 
     With ``k``, only so many from the end ``which``; parts that hold none of them are dropped.
     """
-    n, count = len(a), k or len(a)
+    n, k = len(a), k or len(a)
+    # The gap to one more value tells how accurate the last vector is.
+    count = min(n, k + vectors)
     wanted = range(n - count, n) if which == "largest" else range(count)
-    return eigenpairs(a, wanted, vectors, tile_budget(a.dtype, a))
+    kept = slice(count - k, count) if which == "largest" else slice(k)
+    values, columns, typical = eigenpairs(a, wanted, vectors, tile_budget(a.dtype, a))
+    if columns is not None:
+        columns = signed_in_strips(columns[:, kept], values, partial(_margins, kept, typical))[0]
+    return values[kept], columns
 
 
 def _polar_of_r(a: Array, vectors: bool, budget: Budget) -> tuple[Array | None, Array, Array, int]:
@@ -56,7 +71,7 @@ def divide_svd(
     budget = tile_budget(a.dtype, a)
     q, w, h, exponent = _polar_of_r(a, vectors, budget)
     # The eigenvalues of -H ascend as the singular values descend.
-    negated, v = eigenpairs(combine((-1, h)), range(k or len(h)), vectors, budget)
+    negated, v, _ = eigenpairs(combine((-1, h)), range(k or len(h)), vectors, budget)
     del h
     graph = Graph([negated], exponent)
     graph.add("divide-singular", (0,), singular_values, block_of(negated, 0), exponent)

@@ -11,14 +11,13 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.core.workers import require_room
 from daskheat.linalg._divide.api import divide_eigh
 from daskheat.linalg._eigh.kernels import decompose, require_finite
-from daskheat.linalg._krylov.api import OTHER_METHODS, as_iteration, extreme_eigenpairs
+from daskheat.linalg._krylov.api import as_iteration, extreme_eigenpairs, other_methods
 from daskheat.linalg._matmul.graph import hermitian
 from daskheat.linalg._matrix.batches import in_chunks, map_stacks
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
-from daskheat.linalg._matrix.signs import signed_in_strips
 
 # The matrix and LAPACK's copy; for all the vectors also those, and a workspace of twice the size.
 _COPIES, _COPIES_WITH_VECTORS = 2, 5
@@ -33,11 +32,11 @@ class EighResult(NamedTuple):
     eigenvectors: Any
 
 
-def _directly(a: Array, lower: bool, wanted: range, vectors: bool) -> list[Array]:
+def _directly(a: Array, lower: bool, wanted: range, vectors: bool, remedy: str) -> list[Array]:
     n, dtype = a.shape[-1], working_dtype(a)
     if a.size:
         copies = _COPIES + (_COPIES_WITH_VECTORS - _COPIES) * vectors * len(wanted) / n
-        require_room(copies * n * n * dtype.itemsize, f"eigh of a {n} x {n} matrix", OTHER_METHODS)
+        require_room(copies * n * n * dtype.itemsize, f"eigh of a {n} x {n} matrix", remedy)
     results = [((len(wanted),), np.finfo(dtype).dtype), ((n, len(wanted)), dtype)][: 1 + vectors]
     options, check = [dtype, lower, wanted, vectors], partial(require_finite, lower)
     budget = tile_budget(dtype, a)
@@ -47,7 +46,7 @@ def _directly(a: Array, lower: bool, wanted: range, vectors: bool) -> list[Array
 def _spectrum(
     a: Any, uplo: Any, k: Any, which: Any, method: Any, options: tuple[Any, ...], vectors: bool
 ) -> list[Array]:
-    iteration = as_iteration(method, k, *options, a=(a := as_square(a)))
+    iteration = as_iteration(a := as_square(a), method, k, *options)
     lower = as_choice(uplo.upper() if isinstance(uplo, str) else uplo, "UPLO", ("L", "U")) == "L"
     n, dtype = a.shape[-1], working_dtype(a)
     largest = as_choice(which, "which", ("largest", "smallest")) == "largest"
@@ -58,10 +57,11 @@ def _spectrum(
         values, *found = extreme_eigenpairs(a, dtype, k, iteration, lower, largest, vectors)
     elif method == "divide" and n:
         full = hermitian(a.astype(dtype), lower)
-        values, unsigned = divide_eigh(full, k=k, which=which, vectors=vectors)
-        found = [] if unsigned is None else [signed_in_strips(unsigned, values, ascending=True)[0]]
+        values, signed = divide_eigh(full, k=k, which=which, vectors=vectors)
+        found = [] if signed is None else [signed]
     else:
-        values, *found = _directly(a, lower, range(n - k, n) if largest else range(k), vectors)
+        wanted = range(n - k, n) if largest else range(k)
+        values, *found = _directly(a, lower, wanted, vectors, other_methods(iteration))
     budget, (rows, columns) = tile_budget(dtype, a), a.chunks[-2:]
     own = own_axis(k, rows, (rows, columns), budget, max(*columns, _NARROWEST_CHUNK))
     values = in_chunks(values, [a], ((k,),), budget)
@@ -90,7 +90,8 @@ def eigh(
     a : array_like
         Shape ``(..., n, n)``. Only the direct method takes a batch.
     UPLO : {"L", "U"}
-        The triangle to use. The other one, and the diagonal's imaginary part, are ignored.
+        The triangle to use. The other one, and a finite imaginary part on the diagonal, are
+        ignored.
     k : int, optional
         Keep only this many pairs.
     which : {"largest", "smallest"}
@@ -102,8 +103,9 @@ def eigh(
         ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
     tol : float, "auto" or None
         The randomized method stops once every residual ``|a v - w v|`` is at most ``tol`` times
-        the largest eigenvalue in size. ``"auto"`` is the square root of the dtype's epsilon.
-        ``None`` runs all ``passes`` and checks nothing.
+        the largest eigenvalue in size. ``"auto"`` is the square root of the dtype's epsilon,
+        and goes on for values far below the largest. ``None`` runs all ``passes`` and checks
+        nothing.
     passes : int, optional
         The most passes over ``a`` that it may take: by default 64, or 8 without a ``tol``.
     seed : int

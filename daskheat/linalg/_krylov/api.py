@@ -14,19 +14,22 @@ from daskheat.core.workers import require_room
 from daskheat.linalg._krylov.graph import iterate, last_images
 from daskheat.linalg._krylov.kernels.answers import eigenpairs, triplets
 from daskheat.linalg._krylov.kernels.lanczos import Problem
-from daskheat.linalg._krylov.plan import Iteration, basis_width
+from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._qr.graph.tsqr import TSQR
 
-OTHER_METHODS = "method='randomized' for the leading k, or method='divide' for all"
 _MOST_PASSES, _UNCHECKED_PASSES = 64, 8
-# Rounding alone leaves residuals of about this many epsilons.
-_LEAST_EPSILONS = 16
+
+
+def other_methods(iteration: Iteration | None) -> str:
+    """Return the remedy for a direct method that does not fit, chosen or fallen back on."""
+    smaller = "a smaller k" if iteration else "method='randomized' for the leading k"
+    return f"{smaller}, or method='divide' for all"
 
 
 def as_iteration(
-    method: Any, k: Any, tol: Any, passes: Any, seed: Any, a: Array
+    a: Array, method: Any, k: Any, tol: Any, passes: Any, seed: Any
 ) -> Iteration | None:
     """Check the ``method`` for ``a``, and return its settings if it is the randomized one."""
     method = as_choice(method, "method", ("direct", "randomized", "divide"))
@@ -35,7 +38,7 @@ def as_iteration(
             f"method={method!r} takes one matrix, got shape {a.shape}; a batch needs 'direct'"
         )
     eps = float(np.finfo(dtype := working_dtype(a)).eps)
-    if isinstance(tol, str):
+    if is_auto := isinstance(tol, str):
         as_choice(tol, "tol, if it is no number or None,", ("auto",))
         tol = math.sqrt(eps)
     elif tol is not None and (isinstance(tol, bool) or not isinstance(tol, Real)):
@@ -49,12 +52,12 @@ def as_iteration(
         return None
     if k is None:
         raise ValueError("method='randomized' needs k, the number of values to find")
-    if tol is not None and not _LEAST_EPSILONS * eps <= tol < 1:
+    if tol is not None and not LEAST_EPSILONS * eps <= tol < 1:
         raise ValueError(
-            f"tol must be below 1, and at least {_LEAST_EPSILONS * eps:.1e}, which is what {dtype} "
+            f"tol must be below 1, and at least {LEAST_EPSILONS * eps:.1e}, which is what {dtype} "
             f"can reach; got {tol!r}. tol=None runs all passes and checks nothing"
         )
-    return Iteration(None if tol is None else float(tol), passes, seed)
+    return Iteration(None if tol is None else float(tol), passes, seed, is_auto)
 
 
 def _iterate(a: Array, problem: Problem, transposed: bool) -> Results:

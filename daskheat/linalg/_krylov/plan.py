@@ -16,6 +16,8 @@ _MOST_BLOCKS, _MOST_VECTORS = 8, 256
 _FEWEST_BLOCKS = 4
 _TASKS_A_THREAD = 2
 _FEWEST_CELLS = 2**19
+#: Rounding alone leaves residuals of about this many epsilons.
+LEAST_EPSILONS = 16
 
 
 def block_width(k: int) -> int:
@@ -39,6 +41,8 @@ class Iteration(NamedTuple):
     tol: float | None
     passes: int
     seed: int
+    #: Whether small values are also held to a tolerance of their own size, while passes last.
+    is_auto: bool = False
 
     @staticmethod
     def pays(k: int, side: int) -> bool:

@@ -17,13 +17,19 @@ from daskheat.linalg._matrix.operands import as_matrices, require_batches_broadc
 
 
 def _product(a: Array, b: Array, dtype: np.dtype) -> Array:
-    (m, k), n, budget = a.shape[-2:], b.shape[-1], tile_budget(dtype, a, b)
+    m, n, budget = a.shape[-2], b.shape[-1], tile_budget(dtype, a, b)
     if math.isnan(m):
         return product_by_row_chunks(a, b, dtype)
-    if is_small_batch(max(a.shape, b.shape, key=len), max(m * k, k * n, m * n), budget) or (
+    # One matrix that a whole batch shares only has to fit a task.
+    own = [x for x in (a, b) if math.prod(x.shape[:-2]) > 1 or x.size > budget.cells] or [a, b]
+    cells = max(m * n, *(math.prod(x.shape[-2:]) for x in own))
+    if is_small_batch(max(a.shape, b.shape, key=len), cells, budget) or (
         0 in (*a.shape[:-2], *b.shape[:-2])
     ):
-        (c,) = map_stacks("matmul", multiply_stacks, [dtype], [a, b], [((m, n), dtype)], budget)
+        results = [((m, n), dtype)]
+        (c,) = map_stacks(
+            "matmul", multiply_stacks, [dtype], [a, b], results, budget, shares_operands=True
+        )
     else:
         (c,) = map_matrices(lambda _, x, y: [tiled_product(x, y, dtype)], a, b)
     return in_chunks(c, [a, b], result_chunks(a.chunks[-2], b.chunks[-1], budget), budget)
@@ -47,7 +53,8 @@ def matmul(a: Any, b: Any) -> Array:
     -------
     dask.array.Array
         In NumPy's shape and dtype, so integers stay integers. It has ``a``'s row chunks and ``b``'s
-        column chunks, cut further where a block would pass the limit on a task's result.
+        column chunks, cut further where a block would pass the limit on a task's result. Rows of
+        unknown count cannot be cut, so such a chunk's result may pass it.
 
     See Also
     --------

@@ -84,4 +84,8 @@ def multiply_stacks(dtype: np.dtype, a: Chunk, b: Chunk | None = None) -> tuple[
     if b is None:
         return (mirrored(adjoint(a) @ a),)
     require_dense_chunk(b)
-    return (a @ b.astype(dtype, copy=False),)
+    b = b.astype(dtype, copy=False)
+    if b.ndim == 2 and a.size:
+        # One large product, where NumPy would read ``b`` again for each member of the stack.
+        return ((a.reshape(-1, len(b)) @ b).reshape(*a.shape[:-1], b.shape[1]),)
+    return (a @ b,)

@@ -70,6 +70,7 @@ def map_stacks(
     budget: Budget,
     place: Place | None = None,
     check: Callable[..., None] | None = None,
+    shares_operands: bool = False,
 ) -> list[Array]:
     """Run ``kernel(*options, *stacks)`` on stacks of whole matrices.
 
@@ -77,8 +78,10 @@ def map_stacks(
     gives the shape, after the batch axes, and the dtype of each array that it returns.
     With a ``place``, the kernel first gets that of its own stack, for its error messages. Or else
     a ``check(place, *stacks)`` does. It runs first, on a GPU in a task of its own.
+    If the kernel ``shares_operands``, a single matrix takes no room for each member of a stack.
     """
-    shapes = [x.shape[-2:] for x in operands] + [shape for shape, _ in results]
+    own = [x for x in operands if not shares_operands or math.prod(x.shape[:-2]) > 1]
+    shapes = [x.shape[-2:] for x in own] + [shape for shape, _ in results]
     room = max(1, budget.cells // max(1, *map(math.prod, shapes)))
     batch: list[Sizes] = []
     for sizes in reversed(batch_chunks(operands)):

@@ -1,5 +1,6 @@
 """The sign rule for vectors that no one task holds."""
 
+from collections.abc import Callable
 from operator import getitem
 
 from daskheat.backends.chunks import Chunk
@@ -19,18 +20,22 @@ def _signed_strip(strip: Region, margins: Chunk, columns: range) -> tuple[Chunk,
     return signs.turned(rows, entries).T, signs.phases_of(entries).T
 
 
-def signed_in_strips(vectors: Array, values: Array, *, ascending: bool) -> tuple[Array, Array]:
-    """Return the columns with the sign rule applied, and the row of phases that it took off."""
+def signed_in_strips(
+    vectors: Array, values: Array, margins: Callable[[Chunk], Chunk]
+) -> tuple[Array, Array]:
+    """Return the columns with the sign rule applied, and the row of phases that it took off.
+
+    ``margins(values)`` gives the columns' `tie_margins`, so ``values`` may hold neighbours too.
+    """
     (n, k), budget = vectors.shape, tile_budget(vectors.dtype, vectors).for_results
-    values, widths = rechunk_exactly(values, ((k,),), "tasks"), nearly_even(k, budget.cells // n)
-    graph = Graph([vectors, values], "signs", ascending, widths)
+    values = rechunk_exactly(values, (values.shape,), "tasks")
+    widths = nearly_even(k, budget.cells // n)
+    graph = Graph([vectors, values], "signs", margins, widths)
     source = Regions(graph, vectors, vectors.dtype, "signs-cut")
-    margins = inline(
-        signs.ascending_margins if ascending else signs.tie_margins, block_of(values, 0)
-    )
+    shares = inline(margins, block_of(values, 0))
     for j, columns in enumerate(spans(widths)):
         strip = source.read(range(n), columns)
-        both = graph.add("signs", (j,), _signed_strip, strip, margins, columns)
+        both = graph.add("signs", (j,), _signed_strip, strip, shares, columns)
         graph.add("signs-vectors", (0, j), getitem, both, 0)
         graph.add("signs-phases", (0, j), getitem, both, 1)
     meta = meta_like(vectors)

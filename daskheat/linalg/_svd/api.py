@@ -13,7 +13,7 @@ from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import require_room
 from daskheat.indexing.budget import Budget
 from daskheat.linalg._divide.api import divide_svd
-from daskheat.linalg._krylov.api import OTHER_METHODS, as_iteration, leading_triplets
+from daskheat.linalg._krylov.api import as_iteration, leading_triplets, other_methods
 from daskheat.linalg._matrix.batches import (
     in_chunks,
     is_small_batch,
@@ -23,6 +23,7 @@ from daskheat.linalg._matrix.batches import (
 )
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
+from daskheat.linalg._matrix.kernels.signs import tie_margins
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
 from daskheat.linalg._matrix.signs import signed_in_strips
@@ -69,11 +70,12 @@ def _by_division(a: Array, k: int, compute_uv: bool) -> list[Array]:
     if a.shape[0] < a.shape[1]:
         found = _by_division(a.T, k, compute_uv)
         return [x.T for x in found[::-1]]
-    u, s, vh = divide_svd(a, k=k, vectors=compute_uv)
+    # The gap to one more value tells how accurate the last vector is.
+    u, s, vh = divide_svd(a, k=min(k + compute_uv, a.shape[1]), vectors=compute_uv)
     if u is None or vh is None:
         return [s]
-    v, phases = signed_in_strips(vh.T, s, ascending=False)
-    return [u * with_chunks(phases, 1, u.chunks[1]), s, v.T]
+    u, (v, phases) = u[:, :k], signed_in_strips(vh[:k].T, s, tie_margins)
+    return [u * with_chunks(phases, 1, u.chunks[1]), s[:k], v.T]
 
 
 def require_room_for_svd(side: int, dtype: np.dtype, *, vectors: bool, remedy: str = "") -> None:
@@ -131,8 +133,8 @@ def svd(
         ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
     tol : float, "auto" or None
         The randomized method stops once every residual ``|aᴴu - s v|`` is at most ``tol`` times
-        the largest value. ``"auto"`` is the square root of the dtype's epsilon. ``None`` runs all
-        ``passes`` and checks nothing.
+        the largest value. ``"auto"`` is the square root of the dtype's epsilon, and goes on for
+        values far below the largest. ``None`` runs all ``passes`` and checks nothing.
     passes : int, optional
         The most passes over ``a`` that it may take: by default 64, or 8 without a ``tol``. One
         more forms ``U``.
@@ -171,7 +173,7 @@ def svd(
             "full_matrices=True is not supported: svd is thin. Pass full_matrices=False, or use "
             "qr(a, mode='complete') for a full basis"
         )
-    iteration = as_iteration(method, k, tol, passes, seed, a := as_matrices(a))
+    iteration = as_iteration(a := as_matrices(a), method, k, tol, passes, seed)
     dtype, may_be_unknown = working_dtype(a), a.ndim == 2 and method == "direct"
     require_known_chunks(a, "a", [1] if may_be_unknown else None)
     (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), tile_budget(dtype, a)
@@ -183,7 +185,7 @@ def svd(
         a = a.astype(dtype)
         if 0 not in a.shape:
             require_room_for_svd(
-                as_count(None, a.shape), dtype, vectors=compute_uv, remedy=OTHER_METHODS
+                as_count(None, a.shape), dtype, vectors=compute_uv, remedy=other_methods(iteration)
             )
         if is_small_batch(a.shape, m * n, budget):
             results = _in_one_task(Place.of(a.shape), a, k, compute_uv, budget)

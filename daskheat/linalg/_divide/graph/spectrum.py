@@ -1,5 +1,6 @@
 """Splitting until each part fits a task, and gathering the parts' eigenpairs."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -96,14 +97,18 @@ def _conquer(pending: list[Problem], goal: _Goal) -> _Pairs:
 
 def eigenpairs(
     a: Array, wanted: range, vectors: bool, budget: Budget
-) -> tuple[Array, Array | None]:
-    """Compute the ``wanted`` eigenvalues, counted from the smallest, and perhaps their vectors."""
+) -> tuple[Array, Array | None, float]:
+    """Compute the ``wanted`` eigenvalues, counted from the smallest, and perhaps their vectors.
+
+    Last comes the root mean square of all eigenvalues, which is a lower bound on the largest.
+    """
     a, power = near_one(Place.of(a.shape), in_tiles(a, budget))
     a, exponent, norm = settle(a, power, norm_of(a))
     goal, pending = (
         _Goal(vectors, float(np.finfo(a.dtype).eps) * norm, budget),
         [Problem(a, 0, wanted)],
     )
+    typical = math.ldexp(norm / math.sqrt(len(a)), int(exponent))
     del a, power
     # The leaves wait until now, so that they run side by side.
     parts, offsets, columns = _conquer(pending, goal)
@@ -111,4 +116,4 @@ def eigenpairs(
     graph.add("divide-values", (0,), kernels.all_values, blocks, tuple(offsets), exponent)
     values = graph.array("divide-values", [(len(wanted),)], meta_like(parts[0]))
     values, columns = settle(values, columns)
-    return values, columns
+    return values, columns, typical

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk
+from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.lanczos import Lanczos, Problem
 from daskheat.linalg._krylov.kernels.passes import Block
@@ -13,8 +13,9 @@ from daskheat.linalg._matrix.kernels.signs import signed_columns, signed_pairs, 
 def _margins(problem: Problem, state: Lanczos) -> Chunk:
     """Return the `tie_margins` of the answer's vectors."""
     values = state.values**0.5 if problem.is_squared else state.values * problem.end
-    values, error = values.astype(np.finfo(problem.dtype).dtype), problem.iteration.tol or 0
-    return tie_margins(values[: problem.k + 1], None, abs(values).max(), error)[: problem.k]
+    values = values.astype(np.finfo(problem.dtype).dtype)
+    errors = namespace(values).concatenate([state.residuals, state.residuals[-1:]])
+    return tie_margins(values[: problem.k + 1], None, abs(values).max(), errors)[: problem.k]
 
 
 def eigenpairs(problem: Problem, conjugate: bool, state: Lanczos) -> tuple[Chunk, Chunk]:

@@ -16,7 +16,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.passes import Block, Share
-from daskheat.linalg._krylov.plan import Iteration, basis_width, block_width
+from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width, block_width
 from daskheat.linalg._matrix.kernels.noise import noise
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.regions import mirrored
@@ -24,6 +24,8 @@ from daskheat.linalg._matrix.kernels.regions import mirrored
 _EPS = float(np.finfo(np.float64).eps)
 # Above this share of the largest eigenvalue of AᴴA, squaring costs under two digits.
 _UNGRADED = 1e-4
+# With tol='auto', a pair's residual may be so many tolerances of its own value.
+_OWN_TOLERANCES = 16
 
 
 class Problem(NamedTuple):
@@ -41,16 +43,17 @@ class Lanczos(NamedTuple):
     """The state after some passes. All values are times ``scale``, or its square for an SVD."""
 
     #: The next vectors to multiply; ``None`` once the ``basis`` holds the answer.
-    block: Chunk | None
+    block: Chunk
     basis: Chunk
     #: The operator in that basis. Its eigenvalues from the wanted end on, and their vectors.
-    projected: Chunk | None = None
-    values: Chunk | None = None
-    ritz: Chunk | None = None
+    projected: Chunk = None
+    values: Chunk = None
+    ritz: Chunk = None
     #: What the last block's images have outside the basis.
-    outside: Chunk | None = None
-    scale: Chunk | None = None
-    residual: float = np.inf
+    outside: Chunk = None
+    scale: Chunk = None
+    #: Those of the answer's pairs, relative to the largest value.
+    residuals: Chunk = None
     passes: int = 0
 
 
@@ -102,6 +105,10 @@ def absorb(problem: Problem, state: Lanczos, *shares: Share) -> Lanczos:
         if problem.is_squared:
             return state._replace(outside=images * scale)
     images *= scale
+    if state.passes and not xp.isfinite(images).all():
+        raise np.linalg.LinAlgError(
+            f"the products with a overflow {problem.dtype}; scale a down, and the values up"
+        )
     basis, old = xp.concatenate([state.basis, state.block]), len(state.basis)
     projected = xp.zeros((len(basis),) * 2, basis.dtype)
     inside = images @ adjoint(basis)
@@ -131,7 +138,9 @@ def diagonalize(problem: Problem, state: Lanczos) -> Lanczos:
         values, ritz = ops.eigh(state.projected, True)
         return state._replace(values=values[:: -problem.end], ritz=ritz[:, :: -problem.end])
     squares = abs(state.projected.diagonal())
-    sizes = xp.maximum(squares, _EPS * squares.max() + _EPS**4) ** 0.5
+    # Below the rounding of the passes, scaling up would only magnify noise.
+    eps = float(np.finfo(problem.dtype).eps)
+    sizes = xp.maximum(squares, eps * squares.max() + _EPS**4) ** 0.5
     values, vectors = ops.eigh(state.projected / sizes / sizes[:, None], True)
     root = xp.maximum(values, 0)[:, None] ** 0.5 * adjoint(vectors) * sizes
     return state._replace(values=None, ritz=root)
@@ -149,16 +158,30 @@ def ungrade(_: Problem, state: Lanczos) -> Lanczos:
     return state._replace(values=roots**2, ritz=adjoint(vh))
 
 
-def _residual(problem: Problem, state: Lanczos) -> Chunk:
-    """Return the largest residual of the wanted pairs, relative to the largest value."""
+def _measure(problem: Problem, state: Lanczos) -> tuple[Chunk, Chunk]:
+    """Return the residuals and the sizes of the wanted pairs, relative to the largest value."""
     xp, k = namespace(state.values), problem.k
     norms = _norms(state.ritz[-len(state.outside) :, :k].T @ state.outside)
     largest = xp.maximum(abs(state.values).max(), _EPS**4)
+    shares = abs(state.values[:k]) / largest
     if not problem.is_squared:
-        return norms.max() / largest
+        return norms / largest, shares
     # The residual of a singular pair is that of AᴴA over its singular value.
-    floor = (problem.iteration.tol or _EPS) ** 2 * largest
-    return (norms / (xp.maximum(state.values[:k], floor) * largest) ** 0.5).max()
+    shares = shares**0.5
+    return norms / largest / xp.maximum(shares, problem.iteration.tol or _EPS), shares
+
+
+def _is_done(problem: Problem, state: Lanczos, residuals: Chunk, shares: Chunk) -> bool:
+    tol = problem.iteration.tol
+    # A random start misses a lone large value, and then looks like an answer.
+    if not tol or state.passes < 2:
+        return False
+    if not problem.iteration.is_auto:
+        return bool(residuals.max() <= tol)
+    # Beside one dominant value, such as a mean, any vector passes a test against the largest.
+    least = LEAST_EPSILONS * float(np.finfo(problem.dtype).eps)
+    goals = namespace(shares).clip(_OWN_TOLERANCES * tol * shares, least, tol)
+    return bool((residuals <= goals).all())
 
 
 @one_blas_thread()
@@ -167,23 +190,23 @@ def advance(problem: Problem, state: Lanczos) -> Lanczos:
     """Keep the answer if it is good enough, or the passes are used up. Else find the next block."""
     if state.block is None:
         return state
-    (tol, passes, seed), k = problem.iteration, problem.k
+    passes, seed, k = problem.iteration.passes, problem.iteration.seed, problem.k
     xp, state = namespace(state.block), state._replace(passes=state.passes + 1)
     if state.values is None:
         is_last = state.passes == passes
         return state._replace(block=None, basis=state.block[:k].copy()) if is_last else state
-    residual = float(_residual(problem, state)) if tol else np.inf
-    if state.passes == passes or (tol and residual <= tol):
+    residuals, shares = _measure(problem, state)
+    if state.passes == passes or _is_done(problem, state, residuals, shares):
         answer = _orthonormal(state.ritz[:, :k].T @ state.basis)
-        return Lanczos(
-            None, answer, None, state.values, None, None, state.scale, residual, state.passes
+        return state._replace(
+            block=None, basis=answer, projected=None, ritz=None, outside=None, residuals=residuals
         )
     # Noise at the level of rounding gives a direction to images that the basis holds already.
     sizes = _EPS * (_norms(state.outside) + _EPS**4)
     block = state.outside + sizes[:, None] * noise(sizes, state.outside.shape, seed, state.passes)
     for _ in range(2):
         block = _orthonormal(_without(block, state.basis))
-    state = state._replace(block=block, outside=None, residual=residual)
+    state = state._replace(block=block, outside=None)
     if len(state.basis) + len(block) <= (most := basis_width(k, problem.side)):
         return state._replace(ritz=None)
     kept = most // 2
@@ -195,11 +218,14 @@ def advance(problem: Problem, state: Lanczos) -> Lanczos:
 
 def converged(problem: Problem, state: Lanczos) -> Lanczos:
     """Return the last state, unless it misses the tolerance."""
-    tol, passes, _ = problem.iteration
-    if tol and not state.residual <= tol:
+    tol, passes = problem.iteration.tol, problem.iteration.passes
+    if not tol:
+        return state
+    residual = float(state.residuals.max()) if passes > 1 else np.inf
+    if not residual <= tol:
         reached = (
-            f"its residual is {state.residual:.1e} times the largest value, above tol={tol:.1e}"
-            if state.residual < np.inf
+            f"its residual is {residual:.1e} times the largest value, above tol={tol:.1e}"
+            if passes > 1
             else "it needs two to measure a residual"
         )
         raise np.linalg.LinAlgError(

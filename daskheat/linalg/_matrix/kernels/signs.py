@@ -21,12 +21,12 @@ _HOPELESS = {"d": 1 / 8, "f": 1}
 
 @np.errstate(all="ignore")
 def tie_margins(
-    values: Chunk, counted: Chunk | None = None, largest: Chunk = None, error: float = 0
+    values: Chunk, counted: Chunk | None = None, largest: Chunk = None, errors: Chunk = 0
 ) -> Chunk:
     """Return for each of the descending ``values`` the share by which entries may differ and tie.
 
     Values that are not ``counted`` must come last, and are no other's neighbours. ``largest``
-    is the matrix's norm, if not the first value's size. ``error`` is an iteration's tolerance.
+    is the matrix's norm, if not the first value's size. ``errors`` are an iteration's residuals.
     """
     xp, eps = namespace(values), float(np.finfo(values.dtype).eps)
     steps = values[..., :-1] - values[..., 1:]
@@ -35,7 +35,7 @@ def tie_margins(
     end = xp.full_like(values[..., :1], np.inf)
     gaps = xp.minimum(xp.concatenate([end, steps], axis=-1), xp.concatenate([steps, end], axis=-1))
     largest = values[..., :1] if largest is None else largest
-    margins = (_ERRORS_A_MARGIN[values.dtype.char] * eps + 2 * error) * (largest / gaps)
+    margins = (_ERRORS_A_MARGIN[values.dtype.char] * eps + 2 * errors) * (largest / gaps)
     return xp.clip(
         xp.where(margins < _HOPELESS[values.dtype.char], margins, 0), _LEAST_EPSILONS * eps, _WIDEST
     )
@@ -69,11 +69,11 @@ def turned(vectors: Chunk, entries: Chunk) -> Chunk:
     return namespace(vectors).where(vectors == entries, abs(vectors), result)
 
 
-def ascending_margins(values: Chunk, largest: Chunk = None, error: float = 0) -> Chunk:
+def ascending_margins(values: Chunk, largest: Chunk = None) -> Chunk:
     """Return `tie_margins` for ascending eigenvalues of any sign."""
     xp, own = namespace(values), abs(values).max(axis=-1, keepdims=True)
     largest = own if largest is None else xp.maximum(own, largest)
-    return tie_margins(values[..., ::-1], None, largest, error)[..., ::-1]
+    return tie_margins(values[..., ::-1], None, largest)[..., ::-1]
 
 
 def signed_columns(vectors: Chunk, margins: Chunk) -> Chunk:

@@ -54,7 +54,7 @@ def rebuilt(u, s, vh):
 
 
 def repeated(x):
-    return np.concatenate([np.concatenate([x] * 5)] * 5, axis=1)
+    return dh.halo(x.rechunk(-1), 16, "periodic")
 
 
 def padded(x):

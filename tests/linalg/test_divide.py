@@ -92,7 +92,8 @@ def test_hard_eigenproblems(name):
 def test_a_split_allows_for_rounding_errors_that_all_lean_one_way():
     a = np.ones((900, 900), "float32")
     w, v = run(divide_eigh, NUMPY, a, 300, k=1)
-    np.testing.assert_allclose([w[0] / 900, *abs(v[:, 0]) * 30], 1, rtol=900 * roundoff(a.dtype))
+    # A vector's error is bounded in norm. Which entries bear it depends on BLAS's order of sums.
+    assert max(abs(w[0] / 900 - 1), np.linalg.norm(v - 1 / 30)) <= 900 * roundoff(a.dtype)
 
 
 @pytest.mark.parametrize("name", ["zero", "ones", "near overflow"])

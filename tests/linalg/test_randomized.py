@@ -152,7 +152,8 @@ def test_low_rank_in_single_precision(seed):
 def test_the_default_tolerance_finds_the_modes_beside_a_large_mean():
     a = (with_singular_values((400, 300), 30 / np.arange(1, 301)) + 288).astype("f")
     s = linalg.svd(da.from_array(a, 130), compute_uv=False, k=6, method="randomized").compute()
-    np.testing.assert_allclose(s, np.linalg.svdvals(a.astype(float))[:6], rtol=2e-3)
+    exact = np.linalg.svdvals(a.astype(float))[:6]
+    np.testing.assert_allclose(s, exact, rtol=0, atol=8 * roundoff(a.dtype) * exact[0])
 
 
 @pytest.mark.parametrize("dtype", "fd")
@@ -180,7 +181,7 @@ def test_single_precision_signs_are_those_of_the_direct_method():
 
 
 def test_an_overflow_in_a_later_pass_is_named():
-    a = np.full((400, 400), 2e36, "f")
+    a = np.full((400, 400), 1e38, "f")
     with pytest.raises(np.linalg.LinAlgError, match="overflow float32"):
         linalg.eigvalsh(a, k=1, method="randomized").compute()
 

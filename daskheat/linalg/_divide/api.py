@@ -50,7 +50,8 @@ def divide_eigh(
     values, columns, typical = eigenpairs(a, wanted, vectors, tile_budget(a.dtype, a))
     if columns is not None:
         columns = signed_in_strips(columns[:, kept], values, partial(_margins, kept, typical))[0]
-    return values[kept], columns
+    values, columns = settle(values[kept], columns)
+    return values, columns
 
 
 def _polar_of_r(a: Array, vectors: bool, budget: Budget) -> tuple[Array | None, Array, Array, int]:

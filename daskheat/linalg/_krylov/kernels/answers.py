@@ -18,6 +18,7 @@ def _margins(problem: Problem, state: Lanczos) -> Chunk:
     return tie_margins(values[: problem.k + 1], None, abs(values).max(), errors)[: problem.k]
 
 
+@np.errstate(over="ignore")
 def eigenpairs(problem: Problem, conjugate: bool, state: Lanczos) -> tuple[Chunk, Chunk]:
     """Return the ascending values, and the signed vectors as columns."""
     vectors = state.basis.T.astype(problem.dtype)

@@ -77,3 +77,9 @@ def running_on(client: Client) -> Iterator[None]:
             raise TimeoutError("the cluster still holds a run's results; drop its futures")
         gc.collect()
         time.sleep(0.02)
+
+
+def copy_to(client: Client, x: da.Array) -> da.Array:
+    """Return an array that is persisted in this process as one on the client's workers."""
+    futures = client.scatter(dict(x.dask))
+    return persist_on(client, da.Array(futures, x.name, x.chunks, x.dtype))[0]

@@ -1,9 +1,12 @@
-"""Importing this module adds the property ``heat`` to `xarray.DataArray`."""
+"""Importing this module adds the property ``heat`` to `xarray.DataArray` and `xarray.Dataset`."""
 
 import xarray as _xarray
 
 from daskheat.interop.xarray.accessor import DataArrayHeat
+from daskheat.interop.xarray.dataset import DatasetHeat
+from daskheat.interop.xarray.eof.result import EOF
 
-__all__ = ["DataArrayHeat"]
+__all__ = ["EOF", "DataArrayHeat", "DatasetHeat"]
 
 _xarray.register_dataarray_accessor("heat")(DataArrayHeat)
+_xarray.register_dataset_accessor("heat")(DatasetHeat)

@@ -9,24 +9,17 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import dask
 import dask.array as da
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA as InMemoryPCA
 
-import daskheat as dh
+from daskheat.decomposition import PCA
 
 CHUNKS = (400, 24)  # On both axes, which da.linalg.svd refuses.
 COMPONENTS = 8
 TOLERANCE = 1e-10
-
-
-def pca(x: da.Array, k: int) -> tuple[np.ndarray, ...]:
-    """Return the scores, the components and their variances, in one computation."""
-    u, s, vh = dh.linalg.svd(x - x.mean(axis=0), k=k)
-    return dask.compute(u * s, vh, s**2 / (len(x) - 1))
 
 
 def draw(scores: np.ndarray, components: np.ndarray, labels: np.ndarray, path: Path) -> None:
@@ -54,15 +47,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         da.from_array(pixels, chunks=CHUNKS).to_zarr(store)
         x = da.from_zarr(store)
         print(f"{x.shape[0]:,} images of {x.shape[1]} pixels in a grid of {x.numblocks} chunks")
-        found = pca(x, COMPONENTS)
+        pca = PCA(COMPONENTS).fit(x)
+        found = pca.transform(x).compute(), pca.components_, pca.explained_variance_
 
     # Both make the largest entry of each component positive, so even the signs agree.
-    model = PCA(COMPONENTS, svd_solver="full").fit(pixels)
+    model = InMemoryPCA(COMPONENTS, svd_solver="full").fit(pixels)
     expected = model.transform(pixels), model.components_, model.explained_variance_
     errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(found, expected, strict=True)]
     passed = np.max(errors) < TOLERANCE
-    scores, components, variances = found
-    share = variances.sum() / pixels.var(axis=0, ddof=1).sum()
+    scores, components, share = *found[:2], pca.explained_variance_ratio_.sum()
     print(f"{COMPONENTS} components hold {share:.0%} of the variance")
     print(
         f"{'passed' if passed else 'FAILED'}: differs from scikit-learn's by {np.max(errors):.1e}"

@@ -59,7 +59,7 @@ def test_readme_lists_every_page_and_example():
     assert set(re.findall(r"`(\w+\.(?:py|ipynb))`", table)) == examples
 
 
-@pytest.mark.parametrize("part", ["", ".linalg", ".fibers", ".xarray"])
+@pytest.mark.parametrize("part", ["", ".linalg", ".decomposition", ".fibers", ".xarray"])
 def test_reference_lists_every_public_name(part):
     module = f"daskheat{part}"
     sections = (ROOT / "docs/api.md").read_text(encoding="utf-8").split(".. currentmodule:: ")

@@ -109,6 +109,10 @@ CASES = {
     "det": (linalg.det, np.linalg.det(A)),
     "slogdet": (linalg.slogdet, np.linalg.slogdet(A)),
     "lstsq": (lambda x: linalg.lstsq(x[:, :6], x[:, :2] ** 2), np.linalg.lstsq(TALL, B)),
+    "regress": (
+        lambda x: linalg.regress(x[:, :6], x[:, :2] ** 2, skipna=True)[::2],
+        np.linalg.lstsq(TALL, B)[:2],
+    ),
     "matmul": (lambda x: linalg.matmul(x, x[:, :2] ** 2), A @ B),
     "gram": (linalg.gram, A.T @ A),
     "eigh": (lambda x: tuple(map(abs, linalg.eigh(x))), tuple(map(abs, np.linalg.eigh(A)))),

@@ -1,4 +1,4 @@
-"""The tour runs from top to bottom, and a real kernel completes and explains ``x.heat``."""
+"""The notebooks run from top to bottom, and a real kernel completes and explains ``x.heat``."""
 
 import inspect
 import os
@@ -36,8 +36,9 @@ def runner(tmp_path, monkeypatch):
     return lambda notebook: nbclient.NotebookClient(notebook, timeout=120)
 
 
-def test_the_tour_is_stored_without_outputs():
-    notebook = nbformat.read(TOUR, as_version=4)
+@pytest.mark.parametrize("path", sorted(TOUR.parent.glob("*.ipynb")), ids=lambda path: path.name)
+def test_each_is_stored_without_outputs(path):
+    notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
@@ -54,6 +55,13 @@ def test_the_tour_runs(runner):
         assert any(title in picture for picture in pictures)
     assert any("image/png" in data for data in shown)
     assert "qr-panel" in shown[-1]["text/plain"]
+
+
+@pytest.mark.parametrize("name", ["climate", "modes"])
+def test_a_guide_passes_its_own_checks_and_draws(name, runner):
+    notebook = runner(nbformat.read(TOUR.with_stem(name), as_version=4)).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
 
 
 def test_tab_and_question_mark(runner):

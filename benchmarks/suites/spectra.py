@@ -20,7 +20,7 @@ from sklearn.utils.extmath import randomized_svd
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
-from benchmarks.workers import persist_on, running_on, worker_processes
+from benchmarks.workers import copy_to, running_on, worker_processes
 
 
 def jobs(options: Options) -> Iterator[Job]:
@@ -38,9 +38,7 @@ def _persisted(a: np.ndarray, chunks: Any) -> da.Array:
 @contextmanager
 def _on_processes(x: da.Array, call: Callable[[da.Array], Any], error: Any) -> Iterator[Contender]:
     with worker_processes(2) as client:
-        futures = client.scatter(dict(x.dask))
-        (remote,) = persist_on(client, da.Array(futures, x.name, x.chunks, x.dtype))
-        context = partial(running_on, client)
+        remote, context = copy_to(client, x), partial(running_on, client)
         yield Contender("daskheat, processes", lambda: call(remote), error, context)
 
 

@@ -1,6 +1,6 @@
 """Data beyond the memory of two workers of 1 GiB, with Dask's default settings.
 
-Except for the tall matrix, which tasks generate, the input is persisted first and kept, so most
+Tasks generate the input of the streamed jobs. The others' is persisted first and kept, so most
 of it is on disk throughout. ``restarts`` counts the worker processes that were replaced.
 ``spilled`` is what the workers wrote to disk during the job, in multiples of the input. ``error``
 is a backward error, or the difference from what ``dask.array`` gets by another way.
@@ -16,11 +16,14 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+import xarray as xr
 from distributed import Worker
 
 import daskheat as dh
+import daskheat.xarray
 from benchmarks.harness import Contender, Job, Options, Target
 from benchmarks.workers import persist_on, worker_processes
+from daskheat.decomposition import PCA
 
 WORKERS, MEMORY_LIMIT, AMPLE_LIMIT = 2, 2**30, 10 * 2**30
 _STEPS = 8
@@ -76,6 +79,19 @@ def _vector_error(a: da.Array, vh: da.Array) -> float:
     v = vh[-1].compute()
     image = _times(a.T, _times(a, v))
     return _relative(image, (image @ v) * v) ** 2
+
+
+def _variances(a: da.Array) -> da.Array:
+    return da.from_array(PCA().fit(a).explained_variance_)
+
+
+def _slopes(a: da.Array) -> da.Array:
+    return xr.DataArray(a, dims=("t", "y", "x")).heat.polyfit("t", 1).polyfit_coefficients.data
+
+
+def _line_with_gaps(a: da.Array) -> da.Array:
+    line = 1.0 + da.arange(len(a), chunks=a.chunks[0])[:, None, None]
+    return da.where(a > 2.05, np.nan, line)
 
 
 def _diffuse(u: np.ndarray) -> np.ndarray:
@@ -167,6 +183,23 @@ CASES = [
         [Way("daskheat", _fit, _spills(0))],
         lambda a, x: _relative(x.compute(), np.ones(a.shape[1])),
         persisted=False,
+    ),
+    Case(
+        "streamed PCA",
+        (10 * 2**20, 128),
+        _TALL[1],
+        [Way("daskheat", _variances, _spills(0))],
+        lambda a, x: _relative(x.sum().compute(), a.var(axis=0, ddof=1).sum().compute()),
+        persisted=False,
+    ),
+    Case(
+        "streamed polyfit",
+        (20_736, 180, 360),
+        (128, 180, 360),
+        [Way("daskheat", _slopes, _spills(0))],
+        lambda a, x: _relative(x[0].compute(), np.ones(a.shape[1:])),
+        persisted=False,
+        prepare=_line_with_gaps,
     ),
     Case(
         f"{_STEPS} stencil steps, two threads a worker,",

@@ -12,7 +12,14 @@ import numpy as np
 from dask.array._reductions_generic import reduction
 
 # In its query-planning mode, dask.array itself offers other objects under these names.
-from dask.array.core import Array, map_blocks, normalize_chunks, slices_from_chunks, stack
+from dask.array.core import (
+    Array,
+    concatenate,
+    map_blocks,
+    normalize_chunks,
+    slices_from_chunks,
+    stack,
+)
 from dask.array.creation import arange
 from dask.array.utils import meta_from_array
 from dask.base import DaskMethodsMixin, is_dask_collection
@@ -24,7 +31,7 @@ from daskheat.backends.chunks import Chunk
 from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "arange", "funcname", "is_dask_collection", "map_blocks"]
-__all__ += ["normalize_chunks", "slices_from_chunks", "stack", "tokenize"]
+__all__ += ["concatenate", "normalize_chunks", "slices_from_chunks", "stack", "tokenize"]
 
 #: Turns a classic array into the kind that the user gave.
 Kind = Callable[[Array], Any]
@@ -114,6 +121,12 @@ def persist_together(collections: Iterable[Any], **options: Any) -> Sequence[Any
     """Persist collections in one pass over the tasks that they share."""
     persisted: Sequence[Any] = dask.persist(*collections, **options)
     return persisted
+
+
+def compute_together(collections: Iterable[Any], **options: Any) -> Sequence[Any]:
+    """Compute collections in one pass over the tasks that they share."""
+    computed: Sequence[Any] = dask.compute(*collections, **options)
+    return computed
 
 
 def chunk_size_limit() -> int:

@@ -33,6 +33,13 @@ def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     return number
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """Return a Python or NumPy boolean as a ``bool``."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def as_axis(axis: Any, ndim: int, name: str = "axis") -> int:
     """Return ``axis`` counted from the front."""
     number = as_int(axis, name)

@@ -3,8 +3,9 @@
 import gc
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from dask.task_spec import Alias, DataNode, Task
 
 from daskheat.backends.chunks import Chunk
 from daskheat.backends.copies import Placements, take
-from daskheat.core.adapter import Array, Results, TaskRef, chunk_size_limit, tokenize
+from daskheat.core.adapter import Array, Results, TaskRef, chunk_size_limit, meta_like, tokenize
 from daskheat.core.kinds import kind_met
 from daskheat.core.layers import Key, Layers
 from daskheat.core.workers import current_workers
@@ -176,6 +177,17 @@ class Graph:
         name = layers.own_layer(self._name(label))
         graph = layers.high_level_graph(name, self._inputs)
         return Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
+
+    def parts(
+        self, task: TaskRef, parts: Mapping[str, tuple[Any, Any]], like: Array
+    ) -> list[Array]:
+        """Return each result of ``task`` as an array of one chunk, given its shape and dtype."""
+        for i, (label, (shape, _)) in enumerate(parts.items()):
+            self.add(label, (0,) * len(shape), getitem, task, i)
+        return [
+            self.array(label, list(zip(shape)), meta_like(like, dtype))
+            for label, (shape, dtype) in parts.items()
+        ]
 
     def results(self, label: str, *numblocks: int) -> Results:
         """Like `array`, for tasks that return anything else."""

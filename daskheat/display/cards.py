@@ -7,6 +7,8 @@ from daskheat.display.axes import Axis
 from daskheat.display.picture import Picture, as_text
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div
 
+_MOST_BARS = 10
+
 
 def _card(title: str, facts: Mapping[str, object], picture: str) -> str:
     """Return a table of facts beside a picture, styled by the notebook as Dask's arrays are."""
@@ -127,3 +129,15 @@ def tensor_card(
     picture.tiles()
     grid = _grid([len(sizes) for sizes in chunks])
     return _card("Tensor", {**facts, "Chunks": grid}, picture.html())
+
+
+def eof_card(facts: Mapping[str, object], shares: Sequence[float] | None) -> str:
+    """Show an analysis; once it is computed, with a bar for each of the first modes' ``shares``."""
+    if shares is None:
+        return _card("EOF", facts, "Lazy: <code>compute()</code> shows the variance explained.")
+    bars = "".join(
+        f'<div>{mode}: <span style="display: inline-block; height: 0.8em; background: currentColor;'
+        f' opacity: 0.5; width: {200 * share / (shares[0] or 1):.0f}px"></span> {share:.1%}</div>'
+        for mode, share in enumerate(shares[:_MOST_BARS])
+    )
+    return _card("EOF", {**facts, "Variance explained": f"{sum(shares):.1%}"}, bars)

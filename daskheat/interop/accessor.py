@@ -24,6 +24,7 @@ from daskheat.linalg import (
     polar,
     qr,
     qr_factor,
+    regress,
     slogdet,
     solve,
     solve_triangular,
@@ -96,6 +97,7 @@ class HeatAccessor:
     qr_factor = _method(qr_factor)
     redistribute = _method(redistribute)
     reduce_windows = _method(reduce_windows)
+    regress = _method(regress)
     resplit = _method(resplit)
     slogdet = _method(slogdet)
     solve = _method(solve)

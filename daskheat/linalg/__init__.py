@@ -8,6 +8,7 @@ from daskheat.linalg._matmul.api import gram, matmul
 from daskheat.linalg._polar.api import polar
 from daskheat.linalg._qr.api import qr, qr_factor
 from daskheat.linalg._qr.graph.caqr import QRFactorization
+from daskheat.linalg._regress.api import regress
 from daskheat.linalg._svd.api import svd
 from daskheat.linalg._triangular.api import solve_triangular
 
@@ -28,6 +29,7 @@ __all__ = [
     "polar",
     "qr",
     "qr_factor",
+    "regress",
     "slogdet",
     "solve",
     "solve_triangular",

@@ -22,7 +22,7 @@ def _beside(column: Array, vectors: Array) -> Array:
     return rechunk_exactly(column, (*vectors.chunks[:-2], rows, (1,)), "tasks")
 
 
-def _on_valid_places(vectors: Array, missing: Array) -> Array:
+def on_valid_places(vectors: Array, missing: Array) -> Array:
     """Return orthonormal rows that are zero where the row ``missing`` is true."""
     chunks, length = vectors.chunks, vectors.shape[-1]
     modes = arange(vectors.shape[-2], chunks=(chunks[-2],))[:, None]
@@ -34,7 +34,7 @@ def _on_valid_places(vectors: Array, missing: Array) -> Array:
     return rechunk_exactly(qr(moved.swapaxes(-1, -2)).Q.swapaxes(-1, -2), chunks, "tasks")
 
 
-def _deciding_entries(vectors: Array, margins: Array) -> Array:
+def deciding_entries(vectors: Array, margins: Array) -> Array:
     """Return, as a column, each row's first entry that ties with its largest."""
     *outer, across = vectors.chunks
     least = reduce_axes(np.max, abs(vectors), -1) * (1 - _beside(margins, vectors))
@@ -72,8 +72,8 @@ def svd_of_valid(a: Array, k: int | None, advice: str) -> tuple[Array, Array, Ar
         rechunk_exactly(~kept, (*x.chunks[:-2], (1,), x.chunks[-1]), "tasks")
         for kept, x in zip(valid, sides, strict=True)
     ]
-    vectors = list(map(_on_valid_places, sides, missing))
-    entries = [_deciding_entries(x, margins) for x in vectors]
+    vectors = list(map(on_valid_places, sides, missing))
+    entries = [deciding_entries(x, margins) for x in vectors]
     for side, decides in enumerate([samples < features, samples >= features]):
         x, columns = vectors[side], (entries[side], entries[1 - side], decides, true)
         operands = x, *(_beside(column, x) for column in columns), missing[side]

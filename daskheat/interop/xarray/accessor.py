@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from daskheat.core.kinds import keeps_kind
+from daskheat.interop.xarray.analyses import Analyses
 from daskheat.interop.xarray.labels import axis_of, labelled, lazy_data
 from daskheat.interop.xarray.linalg import Matrices
 from daskheat.interop.xarray.windows import NamedWindows, named_stencil, require_known
@@ -14,14 +15,14 @@ from daskheat.linalg._svd.api import SVDResult
 from daskheat.tiles.resplit import resplit
 
 
-class DataArrayHeat:
+class DataArrayHeat(Analyses):
     """daskheat's functions by dimension name, as ``DataArray.heat``.
 
     Every result is backed by Dask, whatever backs the input, and no call computes anything.
     """
 
     def __init__(self, array: xr.DataArray) -> None:
-        self._array = array
+        self._data: xr.DataArray = array
 
     @keeps_kind
     def resplit(
@@ -41,7 +42,7 @@ class DataArrayHeat:
         >>> xr.DataArray(np.ones((4, 5)), dims=("y", "x")).heat.resplit("x", 2).chunks
         ((4,), (3, 2))
         """
-        array = self._array
+        array = self._data
         axis = None if dim is None else axis_of(array, dim, "dim")
         require_known(array, array.dims, "array")
         data = resplit(lazy_data(array), axis, parts, method=method)
@@ -84,7 +85,7 @@ class DataArrayHeat:
         array([3, 1, 2])
         """
         return named_stencil(
-            self._array,
+            self._data,
             func,
             depth,
             boundary,
@@ -133,7 +134,7 @@ class DataArrayHeat:
         >>> windows.dims, windows.t.values
         (('t', 't_window'), array([30, 40]))
         """
-        return NamedWindows(self._array, dim, size, step, label).unfold(window_dim, cover)
+        return NamedWindows(self._data, dim, size, step, label).unfold(window_dim, cover)
 
     @keeps_kind
     def reduce_windows(
@@ -151,7 +152,7 @@ class DataArrayHeat:
         >>> xr.DataArray([1, 2, 4], dims="t").heat.reduce_windows("mean", "t", 2).values
         array([1.5, 3. ])
         """
-        return NamedWindows(self._array, dim, size, step, label).reduce(op, ddof)
+        return NamedWindows(self._data, dim, size, step, label).reduce(op, ddof)
 
     @keeps_kind
     def map_windows(
@@ -193,7 +194,7 @@ class DataArrayHeat:
         array([[1, 2, 9],
                [2, 3, 9]])
         """
-        windows = NamedWindows(self._array, dim, size, step, label)
+        windows = NamedWindows(self._data, dim, size, step, label)
         return windows.map(func, core_dims, out_dims, cover, kwargs)
 
     @keeps_kind
@@ -229,7 +230,7 @@ class DataArrayHeat:
         >>> r.dims, r.values
         (('mode', 'x'), array([[5.]]))
         """
-        return Matrices(self._array, sample_dim, feature_dims).qr(mode_dim)
+        return Matrices(self._data, sample_dim, feature_dims).qr(mode_dim)
 
     @keeps_kind
     def svd(
@@ -277,7 +278,7 @@ class DataArrayHeat:
         >>> s.values.round(12), vh.values.round(12)
         (array([5.]), array([[ 1., nan]]))
         """
-        return Matrices(self._array, sample_dim, feature_dims).svd(k, skipna, mode_dim)
+        return Matrices(self._data, sample_dim, feature_dims).svd(k, skipna, mode_dim)
 
     @keeps_kind
     def lstsq(
@@ -311,4 +312,4 @@ class DataArrayHeat:
         >>> design.heat.lstsq(xr.DataArray([1, 3, 5], dims="t"), "t").values.round(12)
         array([1., 2.])
         """
-        return Matrices(self._array, sample_dim, None).lstsq(b, rcond)
+        return Matrices(self._data, sample_dim, None).lstsq(b, rcond)

@@ -6,11 +6,22 @@ from typing import Any
 import xarray as xr
 
 from daskheat.core.adapter import Array
+from daskheat.core.arguments import as_dense, require_known_chunks
 from daskheat.core.kinds import as_array, in_kind, kind_met
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.decomposition._stacking import Stacking
 
 # How a variable was cut in its Zarr store. xarray refuses to write it in any other chunks.
 _STORED_CHUNKS = ("chunks", "preferred_chunks", "shards")
+# The CF attributes that are untrue of a normalized vector or a coefficient.
+_OF_THE_QUANTITY = {
+    "units",
+    "standard_name",
+    "valid_min",
+    "valid_max",
+    "valid_range",
+    "actual_range",
+}
 
 
 def lazy_data(array: xr.DataArray) -> Array:
@@ -22,21 +33,59 @@ def lazy_data(array: xr.DataArray) -> Array:
     return as_array(variable.data)
 
 
+def stacking_of(
+    array: xr.DataArray, outer: Sequence[Hashable], joined: Sequence[Hashable], name: str
+) -> Stacking:
+    """Return the values over the dimensions ``outer``, and then one for all that are ``joined``."""
+    data = as_dense(lazy_data(array), name)
+    require_known_chunks(data, f"{name}.data")
+    return Stacking(data.transpose(array.get_axis_num([*outer, *joined])), len(joined))
+
+
+def unitless(array: xr.DataArray) -> dict[Any, Any]:
+    """Return the attributes that still hold for a vector or a coefficient made of ``array``."""
+    return {key: value for key, value in array.attrs.items() if key not in _OF_THE_QUANTITY}
+
+
+def data_variables(dataset: xr.Dataset, dims: Iterable[Hashable]) -> dict[Hashable, xr.DataArray]:
+    """Return the variables of numbers that have any of ``dims``, and are no cell bounds."""
+    labels = (
+        x for variable in dataset.variables.values() for x in (variable.attrs, variable.encoding)
+    )
+    bounds, wanted = {x.get("bounds") for x in labels}, set(dims)
+    return {
+        name: array
+        for name, array in dataset.data_vars.items()
+        if wanted & set(array.dims) and array.dtype.kind in "biufc" and name not in bounds
+    }
+
+
+def gap_advice(samples: Any, features: Any = None) -> str:
+    """Return what to do about NaNs that are no mask and no missing sample."""
+    fill = f"fill the gaps, as with x.fillna(x.mean({samples!r}))"
+    if features is None:
+        return fill
+    return (
+        f"{fill}, or mask the features that have any with "
+        f"x.where((x.notnull() | x.isnull().all({features!r})).all({samples!r}))"
+    )
+
+
 def as_names(value: Any) -> list[Hashable]:
     """Return one name, or a sequence of them, as a list."""
     return list(value) if isinstance(value, tuple | list) else [value]
 
 
-def axis_of(array: xr.DataArray, dim: Any, name: str) -> int:
+def axis_of(array: xr.DataArray | xr.Dataset, dim: Any, name: str) -> int:
     """Return the axis of the dimension that the argument ``name`` gives."""
     if isinstance(dim, list) or not isinstance(dim, Hashable):
         raise TypeError(f"{name} must be the name of a dimension, got {dim!r}")
-    if array.dims.count(dim) != 1:
-        raise ValueError(f"{name} must name one of the dimensions {array.dims}, got {dim!r}")
-    return array.dims.index(dim)
+    if (dims := tuple(array.dims)).count(dim) != 1:
+        raise ValueError(f"{name} must name one of the dimensions {dims}, got {dim!r}")
+    return dims.index(dim)
 
 
-def as_dims(array: xr.DataArray, value: Any, name: str) -> list[Hashable]:
+def as_dims(array: xr.DataArray | xr.Dataset, value: Any, name: str) -> list[Hashable]:
     """Return one dimension of ``array``, or several different ones, as a list."""
     dims = as_names(value)
     if len({axis_of(array, dim, name) for dim in dims}) < len(dims):
@@ -69,7 +118,7 @@ def require_aligned(array: xr.DataArray, other: xr.DataArray, name: str) -> None
         ) from error
 
 
-def coords_on(array: xr.DataArray, dims: Iterable[Hashable]) -> xr.Dataset:
+def coords_on(array: xr.DataArray | xr.Dataset, dims: Iterable[Hashable]) -> xr.Dataset:
     """Return the coordinates that depend on no other dimensions than ``dims``."""
     coords = array.coords.to_dataset()
     return coords.drop_dims(set(coords.dims) - set(dims))
@@ -102,3 +151,15 @@ def labelled(
     # Given name=None, the constructor would take the Dask array's key.
     result.name = name
     return result
+
+
+def gathered(arrays: Mapping[Any, xr.DataArray], attrs: Mapping[Any, Any]) -> xr.Dataset:
+    """Return a Dataset of arrays whose coordinates have one source, and so need no comparing."""
+    merged = xr.merge(
+        [array.to_dataset(name=name) for name, array in arrays.items()],
+        compat="override",
+        join="exact",
+        combine_attrs="override",
+    )
+    merged.attrs = dict(attrs)
+    return merged

@@ -1,6 +1,6 @@
 """QR, SVD and least squares of samples by features."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -8,42 +8,21 @@ import xarray as xr
 
 from daskheat import linalg
 from daskheat.core.adapter import Array, tokenize
-from daskheat.core.arguments import as_dense, require_known_chunks
+from daskheat.core.arguments import as_flag
 from daskheat.decomposition._masked_svd.graph import svd_of_valid
-from daskheat.decomposition._stacking import Stacking
 from daskheat.interop.xarray.labels import (
     as_dims,
     axis_of,
     coords_on,
+    gap_advice,
     labelled,
-    lazy_data,
     require_aligned,
     require_new,
+    stacking_of,
+    unitless,
 )
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd.api import SVDResult
-
-# The CF attributes that are untrue of a normalized vector or a coefficient.
-_OF_THE_QUANTITY = {
-    "units",
-    "standard_name",
-    "valid_min",
-    "valid_max",
-    "valid_range",
-    "actual_range",
-}
-
-
-def _unitless(array: xr.DataArray) -> dict[Any, Any]:
-    return {key: value for key, value in array.attrs.items() if key not in _OF_THE_QUANTITY}
-
-
-def _stacking(
-    array: xr.DataArray, outer: Sequence[Hashable], joined: Sequence[Hashable], name: str
-) -> Stacking:
-    data = as_dense(lazy_data(array), name)
-    require_known_chunks(data, f"{name}.data")
-    return Stacking(data.transpose(array.get_axis_num([*outer, *joined])), len(joined))
 
 
 class Matrices:
@@ -64,7 +43,7 @@ class Matrices:
             )
         self._array, self._sample, self._features = array, sample_dim, features
         self._batch = [dim for dim in others if dim not in features]
-        self._stacking = _stacking(array, [*self._batch, sample_dim], features, "x")
+        self._stacking = stacking_of(array, [*self._batch, sample_dim], features, "x")
 
     def _require_new(self, mode: Hashable) -> None:
         require_new([mode], [*self._array.dims, *self._array.coords], "mode_dim")
@@ -75,7 +54,7 @@ class Matrices:
         array, dims = self._array, self._batch + dims
         numbers = np.arange(data.shape[dims.index(mode)])
         coords = coords_on(array, dims).assign_coords({mode: numbers})
-        return labelled(data, dims, coords, array.name, array.attrs if scaled else _unitless(array))
+        return labelled(data, dims, coords, array.name, array.attrs if scaled else unitless(array))
 
     def qr(self, mode: Hashable) -> QRResult:
         """Return the reduced factors along the new dimension ``mode``."""
@@ -89,15 +68,9 @@ class Matrices:
     def svd(self, k: int | None, skipna: bool, mode: Hashable) -> SVDResult:
         """Return the thin factors along the new dimension ``mode``."""
         self._require_new(mode)
-        if not isinstance(skipna, bool | np.bool_):
-            raise TypeError(f"skipna must be True or False, got {skipna!r}")
         a = self._stacking.stacked
-        may_skip = skipna and a.size and a.dtype.kind in "fc"
-        sample, features = repr(self._sample), repr(self._features)
-        advice = (
-            f"fill the gaps, as with x.fillna(x.mean({sample})), or mask the features that have "
-            f"any with x.where((x.notnull() | x.isnull().all({features})).all({sample}))"
-        )
+        may_skip = as_flag(skipna, "skipna") and a.size and a.dtype.kind in "fc"
+        advice = gap_advice(self._sample, self._features)
         u, s, vh = svd_of_valid(a, k, advice) if may_skip else linalg.svd(a, k=k)
         return SVDResult(
             self._factor(u, [self._sample, mode], mode, scaled=False),
@@ -120,11 +93,11 @@ class Matrices:
             coords_on(array, self._features), self._features, coords_on(b, targets), targets
         )
         require_aligned(array, b, "b")
-        columns = _stacking(b, [self._sample], targets, "b")
+        columns = stacking_of(b, [self._sample], targets, "b")
         x = columns.unstack(linalg.lstsq(self._stacking.stacked, columns.stacked, rcond)[0])
         x = self._stacking.unstack(x.transpose(*range(1, x.ndim), 0))
         x = x.transpose(*range(len(targets), x.ndim), *range(len(targets)))
-        return labelled(x, self._features + targets, coords, array.name, _unitless(array))
+        return labelled(x, self._features + targets, coords, array.name, unitless(array))
 
 
 def _merged(

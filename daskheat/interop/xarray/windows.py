@@ -29,6 +29,19 @@ def require_known(array: xr.DataArray, dims: Sequence[Hashable], name: str) -> N
         require_known_chunks(array.data, f"{name}.data", array.get_axis_num(dims))
 
 
+def by_dim(dims: Sequence[Hashable], value: Any, name: str) -> Mapping[Hashable, Any]:
+    """Return the entries for the windowed ``dims``, from one, a sequence or a dict."""
+    if isinstance(value, Mapping):
+        if not set(value) <= set(dims) or (name == "size" and len(value) < len(dims)):
+            raise ValueError(f"{name} must have the keys in dim, {dims}, got {value!r}")
+        return value
+    if not isinstance(value, tuple | list):
+        return dict.fromkeys(dims, value)
+    if len(value) != len(dims):
+        raise ValueError(f"{name} needs one entry for each of {dims}, got {value!r}")
+    return dict(zip(dims, value, strict=True))
+
+
 class NamedWindows:
     """The checked window arguments of a call, and the labels that its result gets."""
 
@@ -53,17 +66,8 @@ class NamedWindows:
         self._geometry = array.get_axis_num(self._dims), self._sizes, self._steps
 
     def _each(self, value: Any, name: str, default: Any) -> list[Any]:
-        """Return an entry for each windowed dimension, from one, a sequence or a dict."""
-        dims = self._dims
-        if isinstance(value, Mapping):
-            if not set(value) <= set(dims) or (name == "size" and len(value) < len(dims)):
-                raise ValueError(f"{name} must have the keys in dim, {dims}, got {value!r}")
-            return [value.get(dim, default) for dim in dims]
-        if not isinstance(value, tuple | list):
-            return [value] * len(dims)
-        if len(value) != len(dims):
-            raise ValueError(f"{name} needs one entry for each of {dims}, got {value!r}")
-        return list(value)
+        entries = by_dim(self._dims, value, name)
+        return [entries.get(dim, default) for dim in self._dims]
 
     def _at_labels(self, coords: xr.Dataset, cover: bool) -> xr.Dataset:
         """Return ``coords`` at the cell that labels each window."""
@@ -162,25 +166,37 @@ def _field_data(array: xr.DataArray, field: Any, name: str) -> Any:
 
 
 def named_stencil(
-    array: xr.DataArray,
+    arrays: xr.DataArray | tuple[xr.DataArray, ...],
     func: Callable[..., Any],
     depth: Any,
     boundary: Any,
     fields: Any,
-    field_boundary: Any,
+    field_boundary: Any = None,
     **options: Any,
-) -> xr.DataArray:
-    """Step ``array``, with arguments and fields that go by name."""
-    require_known(array, array.dims, "array")
+) -> Any:
+    """Step an array, or a tuple of them, with arguments and fields that go by name."""
+    first, *others = each = arrays if isinstance(arrays, tuple) else (arrays,)
+    for array in each:
+        require_known(array, array.dims, "array")
+        if set(array.dims) != set(first.dims):
+            raise ValueError(
+                f"variables that step together need the same dimensions, but {first.name!r} has "
+                f"{first.dims} and {array.name!r} has {array.dims}; pass a fixed one in fields"
+            )
     if isinstance(fields, tuple | list):
-        fields = [_field_data(array, field, f"fields[{i}]") for i, field in enumerate(fields)]
-    data = stencil(
+        fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
+    data = tuple(lazy_data(array.transpose(*first.dims)) for array in (first, *others))
+    stepped = stencil(
         func,
-        lazy_data(array),
-        _by_axis(array, depth, "depth"),
-        _by_axis(array, boundary, "boundary"),
+        data if isinstance(arrays, tuple) else data[0],
+        _by_axis(first, depth, "depth"),
+        _by_axis(first, boundary, "boundary"),
         fields=fields,
-        field_boundary=_by_axis(array, field_boundary, "field_boundary"),
+        field_boundary=_by_axis(first, field_boundary, "field_boundary"),
         **options,
     )
-    return labelled(data, array.dims, array.coords.to_dataset(), array.name, array.attrs)
+    found = tuple(
+        labelled(x, first.dims, y.coords.to_dataset(), y.name, y.attrs).transpose(*y.dims)
+        for x, y in zip(stepped if isinstance(arrays, tuple) else [stepped], each, strict=True)
+    )
+    return found if isinstance(arrays, tuple) else found[0]

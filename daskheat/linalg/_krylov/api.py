@@ -2,16 +2,15 @@
 
 import math
 from numbers import Real
-from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, Results, block_of, meta_like
+from daskheat.core.adapter import Array, Results, block_of
 from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.graph import Graph
 from daskheat.core.workers import require_room
-from daskheat.linalg._krylov.graph import iterate, last_images
+from daskheat.linalg._krylov.graph import Operand, iterate, last_images
 from daskheat.linalg._krylov.kernels.answers import eigenpairs, triplets
 from daskheat.linalg._krylov.kernels.lanczos import Problem
 from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width
@@ -60,24 +59,22 @@ def as_iteration(
     return Iteration(None if tol is None else float(tol), passes, seed, is_auto)
 
 
-def _iterate(a: Array, problem: Problem, transposed: bool) -> Results:
+def accurate_iteration(a: Array, k: int, tol: Any, passes: Any, seed: Any) -> Iteration:
+    """Return the settings for an analysis, whose vectors must be good too, not just its values."""
+    iteration = as_iteration(a, "randomized", k, tol, passes, seed)
+    assert iteration
+    tighter = float(np.finfo(working_dtype(a)).eps) ** (2 / 3)
+    return iteration._replace(tol=tighter) if iteration.is_auto else iteration
+
+
+def _iterate(operand: Operand, problem: Problem) -> Results:
     width = basis_width(problem.k, problem.side)
     # A step holds the basis before and after, in double precision.
     nbytes = 2 * width * problem.side * np.result_type(problem.dtype, float).itemsize
     require_room(
         nbytes, f"a Krylov basis of {width} vectors of length {problem.side}", "a smaller k"
     )
-    return iterate(a, problem, tile_budget(problem.dtype, a), transposed)
-
-
-def _picked(graph: Graph, like: Array, task: Any, parts: dict[str, tuple[Any, Any]]) -> list[Array]:
-    """Return each result of the ``task`` as an array of one chunk, given its shape and dtype."""
-    for i, (label, (shape, _)) in enumerate(parts.items()):
-        graph.add(label, (0,) * len(shape), getitem, task, i)
-    return [
-        graph.array(label, list(zip(shape)), meta_like(like, dtype))
-        for label, (shape, dtype) in parts.items()
-    ]
+    return iterate(operand, problem, tile_budget(problem.dtype, operand.a))
 
 
 def extreme_eigenpairs(
@@ -92,21 +89,26 @@ def extreme_eigenpairs(
     """Return ``k`` ascending eigenvalues from one end and, if asked, their ``vectors``."""
     problem = Problem(k, len(a), dtype, False, 1 if largest else -1, iteration)
     # The transpose has the upper triangle below, and the conjugate eigenvectors.
-    last = _iterate(a, problem, not lower)
+    last = _iterate(Operand(a, not lower), problem)
     graph = Graph([last], "eigh")
     pairs = graph.add("eigh-pairs", (0,), eigenpairs, problem, not lower, block_of(last, 0))
     parts = {"eigh-values": ((k,), np.finfo(dtype).dtype), "eigh-vectors": ((len(a), k), dtype)}
-    return _picked(graph, a, pairs, parts)[: 1 + vectors]
+    return graph.parts(pairs, parts, a)[: 1 + vectors]
 
 
 def leading_triplets(
-    a: Array, dtype: np.dtype, k: int, iteration: Iteration, vectors: bool
+    a: Array,
+    dtype: np.dtype,
+    k: int,
+    iteration: Iteration,
+    vectors: bool,
+    mean: Array | None = None,
 ) -> list[Array]:
-    """Return U, S and Vh, or without ``vectors`` S alone."""
+    """Return U, S and Vh, or without ``vectors`` S alone, of ``a`` less a ``mean`` row."""
     is_wide, side = a.shape[0] < a.shape[1], min(a.shape)
     problem = Problem(k, side, dtype, True, 1, iteration)
-    last = _iterate(a, problem, is_wide)
-    images = last_images(a, problem, tile_budget(dtype, a), is_wide, last)
+    last = _iterate(operand := Operand(a, is_wide, mean), problem)
+    images = last_images(operand, problem, tile_budget(dtype, a), last)
     tree = TSQR([images], dtype, keep_q=vectors)
     graph = Graph([last, tree.R], "svd")
     found = graph.add(
@@ -118,7 +120,7 @@ def leading_triplets(
         "svd-values": ((k,), real),
         "svd-right": ((k, side), dtype),
     }
-    top, s, vh = _picked(graph, a, found, parts)
+    top, s, vh = graph.parts(found, parts, a)
     if not vectors:
         return [s]
     u = tree.multiply((k,), top)

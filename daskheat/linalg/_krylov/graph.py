@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, Results, TaskRef, block_of, inline, meta_like
@@ -33,19 +33,34 @@ def _unless_done(kernel: Callable[..., Any], block: Any, *operands: Any) -> Any:
     return kernel(block, *(x() if isinstance(x, partial) else x for x in operands))
 
 
-def _region(transposed: bool, *parts: Any) -> Region:
+class Operand(NamedTuple):
+    """The matrix to iterate on: ``a`` less a ``mean`` row of one chunk, perhaps transposed."""
+
+    a: Array
+    transposed: bool
+    mean: Array | None = None
+
+    def graph(self, *inputs: Results, parameters: Any) -> Graph:
+        """Return a graph that reads the matrix."""
+        arrays = [self.a] if self.mean is None else [self.a, self.mean]
+        return Graph([*arrays, *inputs], self.transposed, parameters)
+
+
+def _region(transposed: bool, mean: Chunk, columns: range, *parts: Any) -> Region:
     region = Region.of(*parts)
+    region = region if mean is None else region.less(mean[columns.start : columns.stop])
     return region.transposed() if transposed else region
 
 
 class Passes:
-    """Adds the passes over ``a``, or over its transpose, to a graph."""
+    """Adds the passes over a matrix to a graph."""
 
-    def __init__(self, graph: Graph, a: Array, problem: Problem, budget: Budget, transposed: bool):
-        self._graph, self._transposed = graph, transposed
+    def __init__(self, graph: Graph, operand: Operand, problem: Problem, budget: Budget):
+        a, self._transposed, mean = operand
+        self._graph, self._mean = graph, None if mean is None else block_of(mean, 0)
         self._source = Regions(graph, a, problem.dtype)
         self._label = "svd" if problem.is_squared else "eigh"
-        chunks = a.chunks[::-1] if transposed else a.chunks
+        chunks = a.chunks[::-1] if self._transposed else a.chunks
         if problem.is_squared:
             self.bands, self._groups = map(
                 spans, tall_tiles(chunks, block_width(problem.k), budget)
@@ -57,8 +72,9 @@ class Passes:
     def _read(self, rows: range, columns: range) -> Any:
         """Return a tile that a task reads only if it needs it, as a gate may have held it back."""
         if (rows, columns) not in self._tiles:
-            parts = self._source.parts(*((columns, rows) if self._transposed else (rows, columns)))
-            self._tiles[rows, columns] = inline(partial, _region, self._transposed, *parts)
+            down, across = (columns, rows) if self._transposed else (rows, columns)
+            given = self._transposed, self._mean, across, *self._source.parts(down, across)
+            self._tiles[rows, columns] = inline(partial, _region, *given)
         return self._tiles[rows, columns]
 
     def _add(self, label: str, index: tuple[int, ...], *task: Any) -> TaskRef:
@@ -109,13 +125,10 @@ class Passes:
 
 
 @pausing_gc()
-def iterate(a: Array, problem: Problem, budget: Budget, transposed: bool) -> Results:
+def iterate(operand: Operand, problem: Problem, budget: Budget) -> Results:
     """Return the last `Lanczos` state, as the only result."""
-    graph, name = (
-        Graph([a], "krylov", problem, budget, transposed),
-        "svd" if problem.is_squared else "eigh",
-    )
-    matrix = Passes(graph, a, problem, budget, transposed)
+    graph, a = operand.graph(parameters=("krylov", problem, budget)), operand.a
+    matrix, name = Passes(graph, operand, problem, budget), "svd" if problem.is_squared else "eigh"
     multiply = matrix.gram_shares if problem.is_squared else matrix.hermitian_shares
     state = graph.add(f"{name}-start", (0,), lanczos.start, problem, meta_like(a))
     for number in range(problem.iteration.passes):
@@ -139,14 +152,12 @@ def _merge(graph: Graph, label: str, number: int, at: tuple[int, int], shares: A
     return graph.add(label, (number, *at), passes.merge_shares, *shares)
 
 
-def last_images(
-    a: Array, problem: Problem, budget: Budget, transposed: bool, last: Results
-) -> Array:
-    """Return the tall matrix, ``a`` or its transpose, times the right vectors that were found."""
-    graph = Graph([a, last], "svd-images")
-    matrix = Passes(graph, a, problem, budget, transposed)
+def last_images(operand: Operand, problem: Problem, budget: Budget, last: Results) -> Array:
+    """Return the tall matrix times the right vectors that were found."""
+    graph = operand.graph(last, parameters="svd-images")
+    matrix = Passes(graph, operand, problem, budget)
     block = graph.add("svd-block", (0,), answers.right_vectors, problem, block_of(last, 0))
     for i in range(len(matrix.bands)):
         graph.alias("svd-images", (i, 0), matrix.images(0, block, i))
     chunks = tuple(map(len, matrix.bands)), (problem.k,)
-    return graph.array("svd-images", chunks, meta_like(a, problem.dtype))
+    return graph.array("svd-images", chunks, meta_like(operand.a, problem.dtype))

@@ -12,10 +12,13 @@ from daskheat.linalg._matrix.kernels.tiles import TileSpec, read_tile
 
 
 class Region:
-    """A rectangle of a matrix, as a grid of pieces that are not empty, read in ``dtype``."""
+    """A rectangle of a matrix, as a grid of pieces that are not empty, read in ``dtype``.
 
-    def __init__(self, dtype: np.dtype, grid: Sequence[Sequence[Chunk]]) -> None:
-        self.dtype, self._grid, self.like = dtype, grid, grid[0][0]
+    An ``offset``, a row or a column, is taken off each part as it is read.
+    """
+
+    def __init__(self, dtype: np.dtype, grid: Sequence[Sequence[Chunk]], offset: Chunk = None):
+        self.dtype, self._grid, self.like, self._offset = dtype, grid, grid[0][0], offset
         self._sizes = tuple(len(row[0]) for row in grid), tuple(x.shape[1] for x in grid[0])
         self._bounds = list(map(edges, self._sizes))
         self.shape = self._bounds[0][-1], self._bounds[1][-1]
@@ -30,7 +33,12 @@ class Region:
 
     def transposed(self) -> "Region":
         """Return the transpose, without conjugation."""
-        return Region(self.dtype, [[x.T for x in line] for line in zip(*self._grid, strict=True)])
+        grid = [[x.T for x in line] for line in zip(*self._grid, strict=True)]
+        return Region(self.dtype, grid, None if self._offset is None else self._offset.T)
+
+    def less(self, row: Chunk) -> "Region":
+        """Return the region with ``row`` taken off each of its rows, without a copy."""
+        return Region(self.dtype, self._grid, row[None])
 
     def steps(self, axis: int, joined: int, longest: int | None = None) -> list[range]:
         """Cut an axis at the pieces' edges, joining short ones up to ``joined``."""
@@ -53,7 +61,11 @@ class Region:
             boxes([cover(b, x.start, x.stop) for b, x in zip(self._bounds, runs, strict=True)])
         )
         spec = TileSpec(shape, self.dtype, [(source, target) for _, source, target in found])
-        return read_tile(spec, *(self._grid[i][j] for (i, j), _, _ in found))
+        tile = read_tile(spec, *(self._grid[i][j] for (i, j), _, _ in found))
+        if self._offset is None:
+            return tile
+        offsets = namespace(tile).broadcast_to(self._offset, self.shape)
+        return tile - offsets[tuple(slice(x.start, x.stop) for x in runs)]
 
 
 def mirrored(stack: Chunk) -> Chunk:

@@ -1,0 +1,1 @@
+"""Empirical orthogonal functions of a matrix of samples by features."""

@@ -1,0 +1,311 @@
+"""Principal component analysis, as a scikit-learn estimator."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
+
+from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
+from daskheat.core.adapter import Array
+from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
+from daskheat.core.kinds import as_array, keeps_kind
+from daskheat.core.workers import require_room
+from daskheat.decomposition._estimators import is_lazy, one_chunk
+from daskheat.decomposition._pca import graph, kernels
+from daskheat.decomposition._projection import project, project_rows
+from daskheat.linalg._krylov.api import accurate_iteration
+from daskheat.linalg._krylov.plan import Iteration, block_width
+from daskheat.linalg._matmul.api import matmul
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.regions import Region
+from daskheat.linalg._matrix.kernels.signs import deciding_entries, tie_margins, turned
+from daskheat.linalg._matrix.operands import as_matrices, working_dtype
+
+# Up to so many features, or so many blocks of the iteration, one pass costs less than iterating.
+_FEW_FEATURES, _FEW_BLOCKS = 2048, 40
+# A merge holds so many triangles, and the SVD of the last one about as many.
+_TRIANGLES = 6
+
+
+def _times(x: Any, matrix: Chunk) -> Any:
+    return matmul(x, matrix) if isinstance(x, Array) else x @ matrix
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Principal component analysis of a Dask, NumPy or CuPy array, with a sample in each row.
+
+    `fit` computes, and never makes a centred copy of tall data. The other methods are lazy for a
+    Dask array, and keep its row chunks. Attributes and signs are those of scikit-learn's ``PCA``.
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        How many to keep. A fraction keeps the fewest that explain more than that share of the
+        variance, and ``None`` all.
+    whiten : bool
+        Scale the scores to unit variance.
+    svd_solver : {"auto", "full", "randomized"}
+        ``"full"`` is as accurate as LAPACK's SVD. Up to about 4,000 features it streams in one
+        pass, and the row count may be unknown. ``"randomized"`` iterates until ``tol`` is met, or
+        raises `numpy.linalg.LinAlgError`. ``"auto"`` iterates only for few components of a matrix
+        with both sides long, and turns to ``"full"`` if that does not converge.
+    tol : float or "auto"
+        The iteration's residuals, relative to the largest singular value. ``"auto"`` is the
+        dtype's epsilon to the power 2/3, and goes on for values far below the largest.
+    random_state : int, numpy.random.RandomState or None
+        Of the iteration's start.
+
+    Attributes
+    ----------
+    components_, mean_
+        Shapes ``(n_components_, n_features_in_)`` and ``(n_features_in_,)``. Like all attributes,
+        they are in memory, and of the chunks' type.
+    explained_variance_, explained_variance_ratio_, singular_values_
+        One for each component. Variances are over ``n_samples_ - 1``.
+    noise_variance_ : float
+        The mean variance along the directions that were left out.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from daskheat.decomposition import PCA
+    >>> x = da.from_array([[0.0, 0], [3, 4], [6, 8]], chunks=(2, 1)) + 1e8
+    >>> pca = PCA(1).fit(x)
+    >>> pca.components_.round(12), pca.transform(x).compute().round(12).T + 0
+    (array([[0.6, 0.8]]), array([[-5.,  0.,  5.]]))
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components, self.whiten, self.svd_solver = n_components, whiten, svd_solver
+        self.tol, self.random_state = tol, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _samples(self, X: Any, *, fitting: bool = False, reset: bool = False) -> Any:
+        """Return a Dask array for lazy input, and a NumPy or CuPy array for any other."""
+        if is_lazy(X):
+            x = as_matrices(X, "X", batch=False)
+            require_known_chunks(x, "X", [1])
+        elif on_device(X):
+            x = as_matrices(one_chunk(X), "X", batch=False)
+        else:
+            if np.ma.isMaskedArray(X):
+                require_dense_chunk(X, "X")
+            # A fit finds NaN by itself, without a pass for that.
+            options = {"dtype": [np.float64, np.float32], "ensure_all_finite": not fitting}
+            return validate_data(self, X, reset=reset, **options)
+        if working_dtype(x).kind == "c" or 0 in x.shape[not fitting :]:
+            raise ValueError(f"X must hold real numbers, got dtype {x.dtype} and shape {x.shape}")
+        validate_data(self, X if hasattr(X, "columns") else x, reset=reset, skip_check_array=True)
+        return x if is_lazy(X) else X
+
+    def _count(self, most: float) -> int | None:
+        """Return ``n_components`` if it is a count, after checking the settings."""
+        as_flag(self.whiten, "whiten")
+        as_choice(self.svd_solver, "svd_solver", ("auto", "full", "randomized"))
+        wanted: Any = self.n_components
+        if wanted is not None and (isinstance(wanted, bool) or not isinstance(wanted, Real)):
+            raise TypeError(f"n_components must be a count, a fraction or None, got {wanted!r}")
+        is_count = isinstance(wanted, Integral)
+        if wanted is not None and not (1 <= wanted <= most if is_count else 0 < wanted < 1):
+            raise ValueError(
+                f"n_components must be a count from 1 to min(n_samples, n_features) = {most}, or "
+                f"a fraction between 0 and 1; got {wanted!r}"
+            )
+        if self.svd_solver == "randomized" and not is_count:
+            raise ValueError(f"svd_solver='randomized' needs a count n_components, got {wanted!r}")
+        return int(wanted) if is_count else None
+
+    def _iteration(self, x: Array, k: int | None) -> Iteration | None:
+        """Return the settings to iterate with, unless a direct method is to be used."""
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        (m, n), iteration = x.shape, accurate_iteration(x, k or 1, self.tol, None, seed)
+        if self.svd_solver == "randomized":
+            require_known_chunks(x, "X")
+        if k is None or self.svd_solver == "full" or math.isnan(m):
+            return None
+        is_cheap = min(m, n) <= max(_FEW_FEATURES if m >= n else 0, _FEW_BLOCKS * block_width(k))
+        if self.svd_solver == "auto" and is_cheap and (m < n or _streams(x)):
+            return None
+        return iteration if iteration.pays(k, min(m, n)) else None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the components of ``X``, of shape ``(n_samples, n_features)``. It computes."""
+        x, options = _to_compute(self._samples(X, fitting=True, reset=True))
+        dtype, k = working_dtype(x), self._count(np.fmin(*x.shape).astype(int))
+        scatter, spectrum = None, None
+        if iteration := self._iteration(x, k):
+            try:
+                spectrum = graph.in_passes(x, dtype, k, iteration, options)
+            except np.linalg.LinAlgError:
+                if self.svd_solver == "randomized":
+                    raise
+        if spectrum is None and _streams(x):
+            scatter = graph.scatter_of(x, dtype, k, options)
+            self._count(min(scatter.count, x.shape[1]))
+            if not scatter.count:
+                raise ValueError("X has no samples")
+            spectrum = graph.of_scatter(scatter)
+        elif spectrum is None:
+            require_known_chunks(x, "X")
+            spectrum = graph.in_passes(x, dtype, k, None, options)
+        return self._keep(spectrum, scatter, dtype)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add the samples ``X`` to those seen so far. The result is that of `fit` on them all.
+
+        A batch may have any size; there are never more components than samples. The estimator
+        keeps a triangle with a side of ``n_features``.
+        """
+        is_first = not self.__sklearn_is_fitted__()
+        x, options = _to_compute(self._samples(X, fitting=True, reset=is_first))
+        n, dtype = x.shape[1], working_dtype(x)
+        self._count(n)
+        if not is_first and self._scatter is None:
+            raise ValueError(
+                "partial_fit cannot go on from a fit that iterated, or had too many features to "
+                "stream; start with partial_fit on a new PCA"
+            )
+        nbytes = _TRIANGLES * 8 * n * np.fmin(*x.shape)
+        require_room(nbytes, f"partial_fit of {n} features", "use fit")
+        scatter = graph.scatter_of(x, dtype, None, options)
+        if not is_first and self._scatter is not None:
+            scatter, dtype = kernels.merge(self._scatter, scatter), self.components_.dtype
+        return self._keep(graph.of_scatter(scatter), scatter, dtype) if scatter.count else self
+
+    def _keep(self, found: graph.Spectrum, scatter: kernels.Scatter | None, dtype: Any) -> Self:
+        xp, values, (_, n) = namespace(found.values), found.values, found.vectors.shape
+        # In units of the largest value, so that no square overflows.
+        unit = float(values[0]) or 1
+        squares, rest = (values.astype(float) / unit) ** 2, found.rest / unit / unit
+        ratios, wanted = squares / ((float(squares.sum()) + rest) or 1), self.n_components
+        if wanted is not None and wanted < 1:
+            wanted = int((ratios.cumsum() <= wanted).sum()) + 1
+        k = min(int(wanted or n), len(values))
+        vectors, margins = found.vectors[:k], tie_margins(values.astype(dtype))[:k]
+        each = unit * unit / max(1, found.count - 1)
+        self.components_ = turned(vectors, deciding_entries(vectors, margins)).astype(
+            dtype, order="C"
+        )
+        self.mean_, self.singular_values_ = found.mean.astype(dtype), values[:k].astype(dtype)
+        self.explained_variance_ = (squares[:k] * each).astype(dtype)
+        self.explained_variance_ratio_ = ratios[:k].astype(dtype)
+        left_out = max(1, min(found.count, n) - k)
+        self.noise_variance_ = (float(xp.sum(squares[k:])) + rest) * each / left_out
+        self.n_components_, self.n_samples_, self._scatter = k, found.count, scatter
+        self.n_samples_seen_ = found.count
+        return self
+
+    def _deviations(self) -> Chunk:
+        """Return the scores' standard deviations, but none so small as to be rounding."""
+        xp, info = namespace(self.components_), np.finfo(self.components_.dtype)
+        deviations = self.singular_values_ / max(1, self.n_samples_ - 1) ** 0.5
+        return xp.maximum(deviations, float(info.eps) * deviations[0] + float(info.tiny) ** 0.5)
+
+    def _scores(self, x: Any, components: Chunk) -> Any:
+        dtype = np.result_type(working_dtype(x), components.dtype)
+        if isinstance(x, Array):
+            return project(x, as_array(components), dtype, as_array(self.mean_[None]))
+        return project_rows(Region(dtype, [[x]]).less(self.mean_), components)
+
+    @keeps_kind
+    def transform(self, X: Any) -> Any:
+        """Return the scores of ``X``, of shape ``(n_samples, n_components_)``."""
+        check_is_fitted(self)
+        components = self.components_
+        scaled = components / self._deviations()[:, None] if self.whiten else components
+        return self._scores(self._samples(X), scaled)
+
+    @keeps_kind
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the samples that have the scores ``X`` and nothing outside the components."""
+        check_is_fitted(self)
+        x = (
+            as_matrices(X, "X", batch=False)
+            if is_lazy(X)
+            else X
+            if on_device(X)
+            else check_array(X)
+        )
+        if x.shape[1] != self.n_components_:
+            raise ValueError(f"X must have {self.n_components_} columns, got shape {x.shape}")
+        scales = self._deviations()[:, None] if self.whiten else 1
+        return _times(x, self.components_ * scales) + self.mean_
+
+    def _with_variances(self, along: Chunk, across: float) -> Chunk:
+        """Return the matrix with eigenvalues ``along`` the components, and else ``across``."""
+        vectors = self.components_
+        identity = namespace(vectors).eye(vectors.shape[1], dtype=vectors.dtype)
+        return vectors.T * (along - across) @ vectors + across * identity
+
+    def _model_variances(self) -> tuple[Chunk, float]:
+        """Return the variances along the components, and across them if anything is."""
+        check_is_fitted(self)
+        along, noise = self.explained_variance_, self.noise_variance_
+        if self.n_components_ < self.n_features_in_ and not noise:
+            raise np.linalg.LinAlgError(
+                "the model's covariance is singular, as the components explain all the variance; "
+                "use fewer n_components"
+            )
+        return along, noise or math.inf
+
+    def get_covariance(self) -> Chunk:
+        """Return the covariance of the probabilistic PCA model. ``whiten`` does not change it."""
+        check_is_fitted(self)
+        return self._with_variances(self.explained_variance_, self.noise_variance_)
+
+    def get_precision(self) -> Chunk:
+        """Return the inverse of `get_covariance`."""
+        along, across = self._model_variances()
+        return self._with_variances(1 / along, 1 / across)
+
+    @keeps_kind
+    def score_samples(self, X: Any) -> Any:
+        """Return each sample's log-likelihood under the probabilistic PCA model."""
+        (along, across), x = self._model_variances(), self._samples(X)
+        scores, n = self._scores(x, self.components_), self.n_features_in_
+        distances = (scores**2 / along).sum(axis=1)
+        log_det = float(namespace(along).log(along).sum())
+        if self.n_components_ < n:
+            outside = x - self.mean_ - _times(scores, self.components_)
+            distances = distances + (outside**2).sum(axis=1) / across
+            log_det += (n - self.n_components_) * math.log(across)
+        return -(distances + log_det + n * math.log(2 * math.pi)) / 2
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Compute the mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+
+def _to_compute(x: Any) -> tuple[Array, dict[str, Any]]:
+    """Return a Dask array and the options of ``compute``: what is in memory here stays here."""
+    return (x, {}) if isinstance(x, Array) else (one_chunk(x), {"scheduler": "threads"})
+
+
+def _streams(x: Array) -> bool:
+    """Tell whether the scatter's root, which has all features, fits a task."""
+    (m, n), budget = x.shape, tile_budget(np.dtype(float), x)
+    return bool(np.fmin(m, n) * n <= budget.cells)

@@ -1,0 +1,94 @@
+"""The three ways to a PCA's spectrum. Each computes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.core.adapter import Array, compute_together
+from daskheat.core.graph import Graph, pausing_gc
+from daskheat.core.kinds import as_array
+from daskheat.decomposition._pca import kernels
+from daskheat.decomposition._pca.kernels import Scatter
+from daskheat.decomposition._survey.graph import survey
+from daskheat.indexing.cuts import merge, spans, subdivide
+from daskheat.linalg._krylov.api import leading_triplets
+from daskheat.linalg._krylov.plan import Iteration
+from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.sums import add_up
+from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_arity
+from daskheat.linalg._svd.api import svd
+
+_TILES_A_THREAD, _FEWEST_CELLS = 2, 2**20
+
+
+class Spectrum(NamedTuple):
+    """The leading singular values and right vectors of ``count`` centred samples."""
+
+    count: int
+    mean: Chunk
+    values: Chunk
+    vectors: Chunk
+    #: The sum of the squares of the singular values that are not among these.
+    rest: float = 0
+
+
+def _require_finite(is_finite: Chunk) -> None:
+    if not bool(is_finite):
+        raise ValueError(
+            "X holds NaN or infinity, which PCA cannot take; impute or drop those samples. For "
+            "a field with a mask, use DataArray.heat.eof"
+        )
+
+
+@pausing_gc()
+def scatter_of(x: Array, dtype: np.dtype, k: int | None, options: dict[str, Any]) -> Scatter:
+    """Compute the scatter in one pass, in which each chunk is read once and let go."""
+    (m, n), budget = x.shape, tile_budget(np.dtype(float), x)
+    bands: Any = range(x.numblocks[0])
+    if not math.isnan(m):
+        cells = max(_FEWEST_CELLS, -(-m * n // (_TILES_A_THREAD * budget.threads)))
+        height = max(min(cells, budget.cells) // n, min(TSQR_ASPECT * n, budget.roomy // n))
+        # A chunk is cut only to share it among threads, as each task fetches all of it.
+        longest = max(x.chunks[0]) if x.numblocks[0] >= budget.threads else height
+        bands = spans(merge(subdivide(x.chunks[0], max(1, longest, height)), height))
+    graph = Graph([x], "pca", dtype, k, bands)
+    source = Regions(graph, x, dtype)
+    tiles = [
+        graph.add("pca-tile", (i,), kernels.scatter_of, k, source.read(rows, range(n)))
+        for i, rows in enumerate(bands)
+    ]
+    whole = add_up(graph, "pca-merge", (), tiles, tsqr_arity(n, budget, False), kernels.merge)
+    graph.alias("pca-scatter", (0,), whole)
+    [[found]] = compute_together([graph.results("pca-scatter", 1)], **options)
+    xp = namespace(found.root)
+    _require_finite(xp.isfinite(found.root).all() & xp.isfinite(found.offset).all())
+    return found
+
+
+def of_scatter(scatter: Scatter) -> Spectrum:
+    """Return the whole spectrum."""
+    count = min(scatter.count, len(scatter.shift))
+    _, values, vectors = backend(scatter.root).svd(scatter.root, True)
+    return Spectrum(scatter.count, scatter.shift + scatter.offset, values[:count], vectors[:count])
+
+
+def in_passes(
+    x: Array, dtype: np.dtype, k: int | None, iteration: Iteration | None, options: dict[str, Any]
+) -> Spectrum:
+    """Compute the mean, and then ``k`` pairs by the ``iteration``, or else directly."""
+    [[found]] = compute_together([survey(x, dtype)], **options)
+    xp, mean = namespace(found.shift), found.shift + found.offset
+    _require_finite((found.present == x.size) & xp.isfinite(mean).all())
+    row = as_array(mean.astype(dtype)).rechunk(-1)
+    if iteration and k:
+        _, s, vh = leading_triplets(x, dtype, k, iteration, True, row)
+    else:
+        _, s, vh = svd(x - with_chunks(row, 0, x.chunks[1]), k=k)
+    s, vh = compute_together([s, vh], **options)
+    rest = float(found.squares.sum() - (s.astype(float) ** 2).sum())
+    return Spectrum(len(x), mean, s, vh, max(0, rest) if len(s) < min(x.shape) else 0)

@@ -1,0 +1,67 @@
+"""The scores of samples: their products with a few components, as the chunks stream by."""
+
+import math
+
+import numpy as np
+
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.threads import one_blas_thread
+from daskheat.core.adapter import Array, meta_like
+from daskheat.core.graph import Graph, pausing_gc
+from daskheat.indexing.cuts import merge, nearly_even, spans
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.regions import Region
+from daskheat.linalg._matrix.kernels.tiles import zeros
+from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.sums import add_up
+
+_SLAB_CELLS, _FEWEST_ROWS, _FAN_IN = 2**19, 64, 4
+
+
+@np.errstate(all="ignore")
+def project_rows(tile: Region, components: Chunk) -> Chunk:
+    """Return ``tile @ componentsᴴ``, reading a slab at a time."""
+    (m, n), right = tile.shape, adjoint(components)
+    scores = namespace(right).empty((m, len(components)), tile.dtype)
+    height = backend(right).slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
+    for rows in tile.steps(0, height, height) if m else ():
+        scores[rows.start : rows.stop] = tile.read(rows) @ right
+    return scores
+
+
+@one_blas_thread()
+def _project_tile(tile: Region, components: Region, mean: Region | None) -> Chunk:
+    xp = namespace(tile.like)
+    tile = tile if mean is None else tile.less(xp.asarray(mean.read())[0])
+    return project_rows(tile, xp.asarray(components.read()))
+
+
+@pausing_gc()
+def project(a: Array, components: Array, dtype: np.dtype, mean: Array | None = None) -> Array:
+    """Return ``(a - mean) @ componentsᴴ`` in ``a``'s row chunks, whose sizes may be unknown.
+
+    ``mean`` is a row. Unlike `matmul`, a task holds only a chunk or so, and no centred copy of it.
+    """
+    budget, (k, _), heights = tile_budget(dtype, a).for_results, components.shape, a.chunks[0]
+    is_known = not math.isnan(a.shape[0])
+    if is_known and max(heights) * k > budget.limit:
+        heights = nearly_even(a.shape[0], budget.cells // k)
+    groups = merge(a.chunks[1], budget.cells // max(k, *heights) if is_known else a.shape[1])
+    inputs = [a, components] if mean is None else [a, components, mean]
+    graph = Graph(inputs, "project", dtype, heights, groups)
+    data, *small = (Regions(graph, x, dtype) for x in inputs)
+    shared = [
+        (small[0].read(range(k), x), None if mean is None else small[1].read(range(1), x))
+        for x in spans(groups)
+    ]
+    for i, rows in enumerate(spans(heights) if is_known else range(len(heights))):
+        if rows == range(0):
+            graph.add("project", (i, 0), zeros, meta_like(a, dtype), (0, k))
+            continue
+        terms = [
+            graph.add("project-tile", (i, j), _project_tile, data.read(rows, x), *shared[j])
+            for j, x in enumerate(spans(groups))
+        ]
+        graph.alias("project", (i, 0), add_up(graph, "project-sum", (i,), terms, _FAN_IN))
+    return graph.array("project", (heights, (k,)), meta_like(a, dtype))

@@ -1,0 +1,1 @@
+"""`heat.eof`: the arguments, the result, and its picture."""

@@ -1,0 +1,63 @@
+"""Variables side by side as one matrix of samples by features, and back."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import xarray as xr
+
+from daskheat.core.adapter import Array, concatenate
+from daskheat.core.rechunk import rechunk_exactly
+from daskheat.decomposition._stacking import Stacking
+from daskheat.indexing.cuts import spans
+from daskheat.interop.xarray.labels import coords_on, labelled, stacking_of
+from daskheat.linalg._matrix.batches import with_chunks
+
+#: A DataArray is the one variable ``None``.
+Variables = Mapping[Hashable, xr.DataArray]
+
+
+class SampleMatrix:
+    """The ``variables`` with a row for each sample, and their ``features`` one after another.
+
+    Attributes
+    ----------
+    matrix
+        It has no empty chunks.
+    """
+
+    def __init__(
+        self,
+        variables: Variables,
+        samples: Sequence[Hashable],
+        features: Mapping[Hashable, Sequence[Hashable]],
+    ) -> None:
+        self._variables, self._samples, self._features = variables, list(samples), features
+        self._columns = {
+            name: stacking_of(array, samples, features[name], "x")
+            for name, array in variables.items()
+        }
+        stacked = (x.stacked for x in self._columns.values())
+        rows = [
+            Stacking(x.transpose(x.ndim - 1, *range(x.ndim - 1)), len(samples)) for x in stacked
+        ]
+        self._rows, heights = rows[0], rows[0].stacked.chunks[1]
+        self.matrix = concatenate([with_chunks(x.stacked.T, 0, heights) for x in rows], axis=1)
+
+    def by_feature(self, rows: Array, outer: Sequence[Hashable], coords: xr.Dataset) -> Variables:
+        """Return each variable's part of an array whose last axis is over all features."""
+        widths, found = [x.stacked.shape[-1] for x in self._columns.values()], {}
+        for (name, stacking), run in zip(self._columns.items(), spans(widths), strict=True):
+            own = coords_on(self._variables[name], self._features[name]).assign_coords(
+                coords.coords
+            )
+            values = stacking.unstack(rows[..., run.start : run.stop])
+            found[name] = labelled(values, [*outer, *self._features[name]], own, name, {})
+        return found
+
+    def by_sample(self, columns: Array, mode: Hashable, coords: xr.Dataset) -> xr.DataArray:
+        """Return columns over the samples with their dimensions, and then ``mode``."""
+        values = self._rows.unstack(
+            rechunk_exactly(columns.T, ((columns.shape[1],), columns.chunks[0]), "tasks")
+        )
+        own = coords_on(next(iter(self._variables.values())), self._samples)
+        dims, order = [*self._samples, mode], (*range(1, values.ndim), 0)
+        return labelled(values.transpose(order), dims, own.assign_coords(coords.coords), None, {})

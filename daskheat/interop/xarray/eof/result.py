@@ -1,0 +1,230 @@
+"""What ``heat.eof`` returns."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from daskheat.core.adapter import compute_together, persist_together
+from daskheat.core.kinds import keeps_kind
+from daskheat.decomposition._eof.graph import transform
+from daskheat.display.cards import eof_card
+from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
+from daskheat.interop.xarray.labels import coords_on, gathered, labelled, stacking_of
+from daskheat.linalg._matmul.api import matmul
+
+
+def _named(array: xr.DataArray, name: str) -> xr.DataArray:
+    return array.rename(name).assign_attrs(long_name=name.replace("_", " "))
+
+
+def _require_grid(new: xr.DataArray, grid: xr.DataArray, name: str) -> None:
+    """Refuse other dimensions, lengths or labels than those of ``grid``."""
+    for dim, length in grid.sizes.items():
+        if new.sizes.get(dim) != length:
+            found = f"has {new.sizes[dim]}" if dim in new.dims else f"has only {new.dims}"
+            raise ValueError(
+                f"{name} is on another grid: the analysis has {length} cells along {dim!r}, but "
+                f"it {found}; select or interpolate it to the same cells first"
+            )
+    for key, ours in grid.coords.items():
+        theirs = new.coords.get(key)
+        if theirs is None or not ours.ndim or ours.chunks or theirs.chunks:
+            continue
+        if not ours.variable.broadcast_equals(theirs.variable):
+            raise ValueError(
+                f"{name} is on another grid: its coordinate {key!r} has other values, or another "
+                "order, than the analysis has; use reindex_like or interp_like(eof.components)"
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EOF:
+    """Empirical orthogonal functions, as ``heat.eof`` returns them.
+
+    Each attribute is lazy, and computing one runs the whole analysis. To use several, call
+    `persist` or `compute` first.
+    """
+
+    _components: Variables
+    #: What one unit of each score adds to the data.
+    _patterns: Variables
+    #: The anomalies are ``(x - mean) * factor``. The means carry the data's names and attributes.
+    _means: Variables
+    _factors: Variables
+    _scores: xr.DataArray
+    _spectrum: Sequence[xr.DataArray]
+    _orders: Mapping[Hashable, tuple[Hashable, ...]]
+    _attrs: Mapping[Any, Any]
+
+    @property
+    def components(self) -> Any:
+        """The patterns, of unit norm in weighted space; a Dataset for a Dataset's analysis.
+
+        Each has its largest entry real and positive, and is NaN where the data is masked.
+        """
+        if None in self._components:
+            return self._components[None].rename("components")
+        return gathered(self._components, self._attrs)
+
+    @property
+    def mean(self) -> Any:
+        """What centring took off each feature, in the data's units; NaN where it is masked."""
+        return (
+            self._means[None].copy() if None in self._means else gathered(self._means, self._attrs)
+        )
+
+    @property
+    def scores(self) -> xr.DataArray:
+        """The weighted anomalies' products with the components; NaN for a missing sample."""
+        return _named(self._scores, "scores")
+
+    @property
+    def explained_variance(self) -> xr.DataArray:
+        """The scores' sums of squares, over the number of samples less 1."""
+        return _named(self._spectrum[0], "explained_variance")
+
+    @property
+    def explained_variance_ratio(self) -> xr.DataArray:
+        """Each mode's share of the weighted anomalies' total variance."""
+        return _named(self._spectrum[1], "explained_variance_ratio")
+
+    @property
+    def north_error(self) -> xr.DataArray:
+        """North's rule of thumb for each variance's sampling error: the variance times √(2/n).
+
+        It takes the n samples to be independent, and is too small for a series with memory.
+        """
+        return _named(self._spectrum[2], "north_error")
+
+    @property
+    def _mode(self) -> Hashable:
+        return self._scores.dims[-1]
+
+    def _matrix(self, variables: Variables, outer: Sequence[Hashable]) -> SampleMatrix:
+        return SampleMatrix(variables, outer, {name: x.dims for name, x in self._means.items()})
+
+    @keeps_kind
+    def transform(self, new: Any) -> xr.DataArray:
+        """Return the scores of other data, over its other dimensions and then the modes. Lazy.
+
+        Raises
+        ------
+        ValueError
+            At the call for another grid. When computed, for another mask.
+        """
+        is_dataset = None not in self._means
+        if not isinstance(new, kind := xr.Dataset if is_dataset else xr.DataArray):
+            raise TypeError(
+                f"new must be a {kind.__name__}, as the data was; got {type(new).__name__}"
+            )
+        if absent := [name for name in self._means if is_dataset and name not in new]:
+            raise ValueError(f"new lacks the variables {absent}, which were analysed")
+        variables = {name: new[name] if is_dataset else new for name in self._means}
+        others = []
+        for name, array in variables.items():
+            _require_grid(array, self._means[name], f"new[{name!r}]" if is_dataset else "new")
+            others.append([dim for dim in array.dims if dim not in self._means[name].dims])
+            if set(others[-1]) != set(others[0]) or self._mode in array.dims or not array.size:
+                raise ValueError(
+                    f"new needs samples along the same dimensions in each variable, none of them "
+                    f"{self._mode!r}; got {others} and the shape {array.shape}"
+                )
+        table, components = (
+            self._matrix(variables, others[0]),
+            self._matrix(self._components, [self._mode]),
+        )
+        mean, factor = (self._matrix(x, []).matrix for x in (self._means, self._factors))
+        mask = f"x.where(eof.components.notnull().all({self._mode!r}))"
+        advice = f"fill what is missing, as with x.fillna(eof.mean), and mask with {mask}"
+        scores = transform(table.matrix, components.matrix, mean, factor, advice)
+        modes = coords_on(self._spectrum[0].reset_coords(drop=True), [self._mode])
+        return (
+            table.by_sample(scores, self._mode, modes)
+            .rename("scores")
+            .assign_attrs(self.scores.attrs)
+        )
+
+    @keeps_kind
+    def inverse_transform(self, scores: xr.DataArray) -> Any:
+        """Return the data that has these ``scores``, with the weights and centring undone. Lazy.
+
+        ``scores`` may hold only some of the modes, by their labels. A feature of weight 0 gets its
+        mean.
+        """
+        mode = self._mode
+        if not isinstance(scores, xr.DataArray):
+            raise TypeError(f"scores must be a DataArray, got {type(scores).__name__}")
+        if mode in scores.coords and mode not in scores.dims:
+            scores = scores.expand_dims(mode)
+        known = self._scores.indexes[mode]
+        if mode not in scores.dims or not np.isin(scores[mode], known).all():
+            raise ValueError(
+                f"scores must have the dimension {mode!r}, with labels among 0 to {known[-1]}"
+            )
+        samples, found = [dim for dim in scores.dims if dim != mode], {}
+        rows = stacking_of(scores, [mode], samples, "scores")
+        for name, mean in self._means.items():
+            if shared := set(samples) & set(mean.dims):
+                raise ValueError(f"scores must have none of the features' dimensions, got {shared}")
+            patterns = self._patterns[name].sel({mode: scores[mode].values})
+            columns = stacking_of(patterns, [mode], mean.dims, "patterns")
+            flat = matmul(rows.stacked.T, columns.stacked)
+            values = columns.unstack(flat + stacking_of(mean, [], mean.dims, "mean").stacked)
+            values = rows.unstack(values.transpose(*range(1, values.ndim), 0))
+            coords = mean.coords.to_dataset().assign_coords(coords_on(scores, samples).coords)
+            array = labelled(values, [*mean.dims, *samples], coords, mean.name, mean.attrs)
+            order = self._orders[name]
+            found[name] = array.transpose(..., *(dim for dim in order if dim in array.dims))
+        return found[None] if None in found else gathered(found, self._attrs)
+
+    def _with_data(self, settle: Callable[..., Sequence[Any]], options: dict[str, Any]) -> "EOF":
+        groups = self._components, self._patterns, self._means, self._factors
+        arrays = [x for group in groups for x in group.values()] + [self._scores, *self._spectrum]
+        data = settle([x.data for x in arrays], **options)
+        new = (x.copy(deep=False, data=y) for x, y in zip(arrays, data, strict=True))
+        variables = [{name: next(new) for name in group} for group in groups]
+        return EOF(*variables, next(new), list(new), self._orders, self._attrs)  # type: ignore[arg-type,call-arg]
+
+    def persist(self, **options: Any) -> "EOF":
+        """Run the analysis once, and keep its results on the workers. Options go to Dask."""
+        return self._with_data(persist_together, options)
+
+    def compute(self, **options: Any) -> "EOF":
+        """Run the analysis once, and return its results in memory. Options go to Dask."""
+        return self._with_data(compute_together, options)
+
+    def plot(self, modes: int | None = None) -> Any:
+        """Draw the patterns and series of the first ``modes``, by default 4, and all variances.
+
+        It computes, needs matplotlib, and returns the figure.
+        """
+        from daskheat.interop.xarray.eof.picture import draw
+
+        found = self.compute()
+        return draw(found._components, found.scores, found._spectrum, modes)
+
+    def _facts(self) -> dict[str, object]:
+        def sizes(array: xr.DataArray) -> str:
+            return " x ".join(f"{d}: {n}" for d, n in array.sizes.items() if d != self._mode) or "1"
+
+        facts: dict[str, object] = {"Modes": self._scores.shape[-1], "Samples": sizes(self._scores)}
+        for name, mean in self._means.items():
+            facts["Features" if name is None else f"Features of {name}"] = sizes(mean)
+        return facts
+
+    def _shares(self) -> list[float] | None:
+        ratio = self._spectrum[1]
+        return None if ratio.chunks else list(map(float, ratio.data))
+
+    def __repr__(self) -> str:
+        facts, shares = (
+            ", ".join(f"{k.lower()}=({v})" for k, v in self._facts().items()),
+            self._shares(),
+        )
+        return f"EOF<{facts}, {'lazy' if shares is None else f'explaining {sum(shares):.1%}'}>"
+
+    def _repr_html_(self) -> str:
+        return eof_card(self._facts(), self._shares())

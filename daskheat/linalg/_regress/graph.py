@@ -1,0 +1,52 @@
+"""A regression streams: each tile of the targets shrinks to a summary, and a tree merges those."""
+
+import math
+from operator import getitem
+
+import numpy as np
+
+from daskheat.core.adapter import Array, meta_like
+from daskheat.core.graph import Graph, budget_of, pausing_gc
+from daskheat.core.rechunk import empty_array
+from daskheat.indexing.cuts import spans
+from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.sums import add_up
+from daskheat.linalg._regress.kernels import summaries
+from daskheat.linalg._regress.kernels.fits import Model, fit
+from daskheat.linalg._regress.plan import regression_tiles
+
+_FAN_IN = 4
+_RESULTS = ("regress-coef", "regress-stderr", "regress-rss", "regress-dof")
+
+
+@pausing_gc()
+def fit_columns(a: Array, b: Array, weights: Array | None, model: Model) -> list[Array]:
+    """Return what `regress` does, for a matrix ``b`` and a column of checked ``weights``.
+
+    ``a`` and the weights may be on the host where ``b`` is not.
+    """
+    n, double, real = a.shape[1], np.result_type(model.dtype, float), np.finfo(model.dtype).dtype
+    dtypes, outer = (model.dtype, real, real, np.dtype(float)), [((n,),), ((n,),), (), ()]
+    if not b.shape[1]:
+        each = zip(dtypes, outer, strict=True)
+        return [empty_array(b.astype(x), (*y, b.chunks[1])) for x, y in each]
+    bands, groups = regression_tiles(b.chunks, n, model.skipna, budget_of(double, a, b))
+    graph = Graph([a, b] if weights is None else [a, b, weights], "regress", model, bands, groups)
+    design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype)
+    scales = None if weights is None else Regions(graph, weights, np.dtype(float))
+    down = spans(bands) if b.shape[0] > 0 else range(len(bands) if math.isnan(b.shape[0]) else 1)
+    for j, columns in enumerate(spans(groups)):
+        parts = []
+        for i, rows in enumerate(down):
+            operands = design.read(rows, range(n)), targets.read(rows, columns)
+            given = double, model.skipna, *operands, scales and scales.read(rows, range(1))
+            parts.append(graph.add("regress-tile", (i, j), summaries.summarize, *given))
+        whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, summaries.merge)
+        found = graph.add("regress-fit", (j,), fit, model, whole)
+        for number, label in enumerate(_RESULTS):
+            graph.add(label, (0, j) if outer[number] else (j,), getitem, found, number)
+    return [
+        with_chunks(graph.array(label, (*chunks, groups), meta_like(b, dtype)), -1, b.chunks[1])
+        for label, chunks, dtype in zip(_RESULTS, outer, dtypes, strict=True)
+    ]

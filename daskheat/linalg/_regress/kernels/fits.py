@@ -1,0 +1,75 @@
+"""Coefficients and their errors, from the summary of all rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.threads import one_blas_thread
+from daskheat.linalg._regress.kernels.summaries import Summary, merge, squared_norms
+
+# Terms that are dependent but for rounding give a condition number above this, once scaled.
+_LARGEST_CONDITION = 1 / (128 * np.finfo(float).eps)
+
+
+class Model(NamedTuple):
+    """The settings of a regression. The coefficients are given times ``basis``, if there is one."""
+
+    dtype: np.dtype
+    skipna: bool = False
+    ridge: float = 0
+    basis: np.ndarray | None = None
+
+
+def _times(left: Chunk, right: Chunk) -> Chunk:
+    """Multiply matrices or vectors that have the targets on their last axis."""
+    xp = namespace(right)
+    if left.shape[-1] == 1:
+        return xp.tensordot(left[..., 0], right, 1)
+    return sum(
+        left[:, i].reshape(len(left), *[1] * (right.ndim - 2), -1) * right[i]
+        for i in range(len(right))
+    )
+
+
+def _solve(r: Chunk, b: Chunk) -> Chunk:
+    """Solve with each triangle, for ``b`` of shape ``(n, columns, targets or 1)``."""
+    xp, ops = namespace(r), backend(r)
+    if r.shape[-1] == 1:
+        tile = b.reshape(len(b), -1).copy(order="F")
+        return ops.solve_left(r[..., 0].copy(order="F"), tile, lower=False).reshape(b.shape)
+    x = xp.broadcast_to(b, (*b.shape[:2], r.shape[-1])).copy().transpose(2, 0, 1)
+    return ops.solve_stack(r.transpose(2, 0, 1), x, lower=False, unit=False).transpose(1, 2, 0)
+
+
+def _row_norms(matrices: Chunk) -> Chunk:
+    """Return the rows' norms, without overflow in their squares."""
+    sizes = namespace(matrices).maximum(abs(matrices).max(axis=1), np.finfo(float).tiny)
+    return squared_norms(matrices.swapaxes(0, 1) / sizes) ** 0.5 * sizes
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def fit(model: Model, data: Summary) -> tuple[Chunk, Chunk, Chunk, Chunk]:
+    """Return the coefficients, their standard errors, the rss and the degrees of freedom."""
+    xp, n = namespace(data.z), len(data.z)
+    identity, system = xp.eye(n, dtype=data.z.dtype)[..., None], data
+    if model.ridge:
+        system = merge(data, Summary(identity * model.ridge**0.5, xp.zeros_like(data.z), 0, 0))
+    coef, spread = _solve(system.r, system.z[:, None])[:, 0], _solve(system.r, identity)
+    condition = (_row_norms(spread) * _row_norms(system.r.swapaxes(0, 1))).max(axis=0)
+    rss, dof = data.rss, data.count - float(n)
+    if model.ridge:
+        rss, hat = rss + squared_norms(data.z - _times(data.r, coef)), _times(data.r, spread)
+        dof = data.count - squared_norms(hat).sum(axis=0)
+        spread = _times(spread, hat.conj().swapaxes(0, 1))
+    is_fitted = (condition < _LARGEST_CONDITION) & (dof >= 0) & (data.count > 0)
+    is_fitted &= xp.isfinite(coef).all(axis=0)
+    if model.basis is not None:
+        basis = xp.asarray(model.basis)[..., None]
+        coef, spread = _times(basis, coef), _times(basis, spread)
+    stderr = _row_norms(spread) * xp.where(dof > 0, rss / dof, np.nan) ** 0.5
+    coef, stderr, rss, dof = (xp.where(is_fitted, x, np.nan) for x in (coef, stderr, rss, dof))
+    real = np.finfo(model.dtype).dtype
+    return coef.astype(model.dtype), stderr.astype(real), rss.astype(real), dof

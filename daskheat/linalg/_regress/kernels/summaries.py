@@ -1,0 +1,202 @@
+"""Reducing rows of a regression to a triangle, and merging such triangles, in double precision.
+
+The targets lie along the last axis, so that each operation runs over all of them at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.threads import one_blas_thread
+from daskheat.indexing.cuts import cut_evenly, spans
+from daskheat.linalg._matrix.kernels.regions import Region
+
+# A slab of targets, and its few copies, stay in the cache.
+_SLAB_CELLS, _NARROWEST_SLAB = 2**18, 16
+# The normal equations of orthonormal columns with gaps lose at most the inverse of this.
+_LEAST_EIGENVALUE = 1 / 16
+
+
+class Summary(NamedTuple):
+    """Rows for which ``|b - a x|² = rss + |z - r x|²``, and the ``count`` of those that were used.
+
+    ``r`` has shape ``(n, n, targets)``, or ``(n, n, 1)`` while all targets have the same rows.
+    """
+
+    r: Chunk
+    z: Chunk
+    rss: Chunk
+    count: Chunk
+
+
+def squared_norms(columns: Chunk) -> Chunk:
+    """Return the sums of squared sizes along the first axis."""
+    others = columns.conj() if columns.dtype.kind == "c" else columns
+    return namespace(columns).einsum("i...,i...->...", columns, others).real
+
+
+def _padded(rows: Chunk, n: int) -> Chunk:
+    xp = namespace(rows)
+    return xp.concatenate([rows, xp.zeros((n - len(rows), *rows.shape[1:]), rows.dtype)])
+
+
+def _gram_schmidt(columns: Chunk) -> Chunk:
+    """Return the R of each ``columns[:, :, j]``, which it overwrites.
+
+    Modified Gram-Schmidt gives an R as good as Householder's, whatever the rank.
+    """
+    xp, n = namespace(columns), columns.shape[1]
+    sizes = xp.maximum(abs(columns).max(axis=0), np.finfo(float).tiny)
+    columns /= sizes
+    r = xp.zeros((n, *columns.shape[1:]), columns.dtype)
+    for i in range(n):
+        r[i, i] = norms = squared_norms(columns[:, i]) ** 0.5
+        q, later = columns[:, i] / xp.where(norms > 0, norms, 1), columns[:, i + 1 :]
+        r[i, i + 1 :] = xp.einsum("hj,hij->ij", q.conj(), later)
+        later -= q[:, None] * r[i, i + 1 :]
+    return r * sizes
+
+
+def _reduce_each(a: Chunk, b: Chunk) -> tuple[Chunk, Chunk, Chunk]:
+    """Return r, z and rss, where each target has a design ``a[:, :, j]`` of its own."""
+    r = _gram_schmidt(namespace(a).concatenate([a, b[:, None]], axis=1))
+    return r[:-1, :-1], r[:-1, -1], abs(r[-1, -1]) ** 2
+
+
+def _project(q: Chunk, b: Chunk) -> tuple[Chunk, Chunk]:
+    z = adjoint(q) @ b
+    return z, squared_norms(b - q @ z)
+
+
+def _cholesky(gram: Chunk) -> Chunk:
+    """Return the upper factor of each ``gram[:, :, j]``; NaN from where there is none."""
+    xp = namespace(gram)
+    upper = xp.zeros_like(gram)
+    for i in range(len(gram)):
+        row = gram[i, i:] - (upper[:i, i, None].conj() * upper[:i, i:]).sum(axis=0)
+        upper[i, i:] = row / row[0].real ** 0.5
+    return upper
+
+
+def _project_with_gaps(q: Chunk, b: Chunk, present: Chunk) -> tuple[Chunk, ...]:
+    """Return r in terms of ``q``, z, rss, and which targets have too many gaps for this way."""
+    xp, (h, n), ones = namespace(q), q.shape, present.astype(float)
+    pairs = (q.conj()[:, :, None] * q[:, None]).reshape(h, n * n)
+    gram = (pairs.T @ ones).reshape(n, n, -1)
+    upper, z = _cholesky(gram), adjoint(q) @ b
+    is_sound = _cholesky(gram - _LEAST_EIGENVALUE * xp.eye(n)[..., None])[-1, -1].real > 0
+    for i in range(n):
+        z[i] = (z[i] - (upper[:i, i].conj() * z[:i]).sum(axis=0)) / upper[i, i]
+    x = z.copy()
+    for i in reversed(range(n)):
+        x[i] = (x[i] - (upper[i, i + 1 :] * x[i + 1 :]).sum(axis=0)) / upper[i, i]
+    misfit = q @ x
+    misfit *= ones
+    misfit -= b
+    return upper, z, squared_norms(misfit), ~is_sound
+
+
+def _with_gaps(a: Chunk, q: Chunk, r: Chunk, b: Chunk, present: Chunk) -> Summary:
+    xp, n, count = namespace(b), len(r), present.sum(axis=0)
+    upper, z, rss, is_hard = _project_with_gaps(q, b, present)
+    is_empty, zero = count == 0, b.dtype.type(0)
+    own = xp.where(is_empty, zero, r.T @ upper)
+    found = [_padded(own, a.shape[1]), _padded(xp.where(is_empty, zero, z), a.shape[1])]
+    found.append(xp.where(is_empty, 0.0, rss))
+    (hard,) = xp.nonzero(is_hard & ~is_empty)
+    for run in spans(cut_evenly(len(hard), backend(b).slab(b.shape[1] // n, len(hard)))):
+        some = hard[run.start : run.stop]
+        redone = _reduce_each(a[..., None] * present[:, None, some], b[:, some])
+        for whole, part in zip(found, redone, strict=True):
+            whole[..., some] = part
+    return Summary(found[0], found[1], found[2], count)
+
+
+def _of_band(a: Chunk, b: Region, rows: range, roots: Chunk, used: Chunk, skipna: bool) -> Summary:
+    """Summarize some ``rows``, given the weighted design. Only those ``used`` count."""
+    xp, ops, n = namespace(a), backend(a), a.shape[1]
+    q, r = ops.qr_stack(a, "reduced")
+    shared, parts = _padded(r, n)[..., None], []
+    width = ops.slab(max(_NARROWEST_SLAB, _SLAB_CELLS // len(a)), b.shape[1])
+    for columns in b.steps(1, width, width):
+        slab = b.read(rows, columns).astype(a.dtype, order="C")
+        present = slab == slab if skipna else None
+        if used is not None:
+            present = None if present is None else present & used[:, None]
+            xp.copyto(slab, 0, where=~used[:, None])
+        if roots is not None:
+            slab *= roots[:, None]
+        if present is not None and (ops.QUEUES_WORK or not present.all()):
+            xp.copyto(slab, 0, where=~present)
+            parts.append(_with_gaps(a, q, r, slab, present))
+        else:
+            z, rss = _project(q, slab)
+            count = xp.zeros(len(columns), int) + (len(a) if used is None else used.sum())
+            parts.append(Summary(shared, _padded(z, n), rss, count))
+    is_shared = all(part.r is shared for part in parts)
+    triangles = [shared] if is_shared else list(map(_own_triangles, parts))
+    others = list(zip(*parts, strict=True))[1:]
+    return Summary(*(xp.concatenate(list(x), axis=-1) for x in (triangles, *others)))
+
+
+def _own_triangles(part: Summary) -> Chunk:
+    return namespace(part.r).broadcast_to(part.r, (len(part.r), *part.z.shape))
+
+
+def require_weights(weights: Chunk) -> None:
+    """Refuse weights that are negative, infinite or NaN."""
+    if not bool(((weights >= 0) & (weights < np.inf)).all()):
+        raise ValueError("weights must be finite and not negative; a weight of 0 leaves a row out")
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Region) -> Summary:
+    """Return the summary of one tile of ``b``. ``weights`` may be ``None``."""
+    xp, ops, (m, n), k = namespace(b.like), backend(b.like), a.shape, b.shape[1]
+    if m != b.shape[0] or (weights is not None and weights.shape[0] != m):
+        raise ValueError(
+            "row chunks of unknown size must match; call compute_chunk_sizes() on each array first"
+        )
+    if not m:
+        return Summary(
+            xp.zeros((n, n, 1), dtype), xp.zeros((n, k), dtype), xp.zeros(k), xp.zeros(k, int)
+        )
+    parts = []
+    tallest = max(4 * n, _SLAB_CELLS // max(_NARROWEST_SLAB, n * n if skipna else n))
+    for rows in spans(cut_evenly(m, ops.slab(tallest, max(tallest, m // n if skipna else m)))):
+        design, roots, used = xp.asarray(a.read(rows)).astype(dtype), None, None
+        if weights is not None:
+            roots = xp.asarray(weights.read(rows))[:, 0] ** 0.5
+            used, design = roots > 0, design * roots[:, None]
+        if skipna:
+            is_whole = (design == design).all(axis=1)
+            used = is_whole if used is None else used & is_whole
+        if used is not None and not ops.QUEUES_WORK and used.all():
+            used = None
+        if used is not None:
+            design = xp.where(used[:, None], design, dtype.type(0))
+        parts = [merge(*parts, _of_band(design, b, rows, roots, used, skipna))]
+    return parts[0]
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def merge(*parts: Summary) -> Summary:
+    """Return the summary of all these rows."""
+    if len(parts) == 1:
+        return parts[0]
+    xp, ops = namespace(parts[0].z), backend(parts[0].z)
+    b = xp.concatenate([part.z for part in parts])
+    if all(part.r.shape[-1] == 1 for part in parts):
+        q, r = ops.qr_stack(xp.concatenate([part.r[..., 0] for part in parts]), "reduced")
+        r, (z, rss) = r[..., None], _project(q, b)
+    else:
+        triangles, k, each = list(map(_own_triangles, parts)), b.shape[1], []
+        width = ops.slab(max(_NARROWEST_SLAB, _SLAB_CELLS // len(b) // len(triangles[0])), k)
+        for cut in (slice(start, start + width) for start in range(0, k, width)):
+            each.append(_reduce_each(xp.concatenate([x[..., cut] for x in triangles]), b[:, cut]))
+        r, z, rss = (xp.concatenate(list(x), axis=-1) for x in zip(*each, strict=True))
+    return Summary(r, z, rss + sum(x.rss for x in parts), sum(x.count for x in parts))

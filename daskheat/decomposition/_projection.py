@@ -1,6 +1,7 @@
 """The scores of samples: their products with a few components, as the chunks stream by."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -55,7 +56,8 @@ def project(a: Array, components: Array, dtype: np.dtype, mean: Array | None = N
         (small[0].read(range(k), x), None if mean is None else small[1].read(range(1), x))
         for x in spans(groups)
     ]
-    for i, rows in enumerate(spans(heights) if is_known else range(len(heights))):
+    bands: Sequence[range | int] = spans(heights) if is_known else range(len(heights))
+    for i, rows in enumerate(bands):
         if rows == range(0):
             graph.add("project", (i, 0), zeros, meta_like(a, dtype), (0, k))
             continue

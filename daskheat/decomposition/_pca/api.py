@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
 from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
-from daskheat.core.adapter import Array
+from daskheat.core.adapter import Array, meta_of
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.workers import require_room
@@ -117,16 +117,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return validate_data(self, X, reset=reset, **options)
         if working_dtype(x).kind == "c" or 0 in x.shape[not fitting :]:
             raise ValueError(f"X must hold real numbers, got dtype {x.dtype} and shape {x.shape}")
-        validate_data(self, X if hasattr(X, "columns") else x, reset=reset, skip_check_array=True)
+        validate_data(
+            self, meta_of(X) if hasattr(X, "columns") else x, reset=reset, skip_check_array=True
+        )
         return x if is_lazy(X) else X
 
     def _count(self, most: float) -> int | None:
         """Return ``n_components`` if it is a count, after checking the settings."""
         as_flag(self.whiten, "whiten")
         as_choice(self.svd_solver, "svd_solver", ("auto", "full", "randomized"))
+        if not isinstance(self.n_components, Real | None) or isinstance(self.n_components, bool):
+            raise TypeError(
+                f"n_components must be a count, a fraction or None, got {self.n_components!r}"
+            )
         wanted: Any = self.n_components
-        if wanted is not None and (isinstance(wanted, bool) or not isinstance(wanted, Real)):
-            raise TypeError(f"n_components must be a count, a fraction or None, got {wanted!r}")
         is_count = isinstance(wanted, Integral)
         if wanted is not None and not (1 <= wanted <= most if is_count else 0 < wanted < 1):
             raise ValueError(
@@ -165,8 +169,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                     raise
         if spectrum is None and _streams(x):
             scatter = graph.scatter_of(x, dtype, k, options)
-            self._count(min(scatter.count, x.shape[1]))
-            if not scatter.count:
+            self._count(min(scatter.samples, x.shape[1]))
+            if not scatter.samples:
                 raise ValueError("X has no samples")
             spectrum = graph.of_scatter(scatter)
         elif spectrum is None:
@@ -194,7 +198,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         scatter = graph.scatter_of(x, dtype, None, options)
         if not is_first and self._scatter is not None:
             scatter, dtype = kernels.merge(self._scatter, scatter), self.components_.dtype
-        return self._keep(graph.of_scatter(scatter), scatter, dtype) if scatter.count else self
+        return self._keep(graph.of_scatter(scatter), scatter, dtype) if scatter.samples else self
 
     def _keep(self, found: graph.Spectrum, scatter: kernels.Scatter | None, dtype: Any) -> Self:
         xp, values, (_, n) = namespace(found.values), found.values, found.vectors.shape
@@ -206,17 +210,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             wanted = int((ratios.cumsum() <= wanted).sum()) + 1
         k = min(int(wanted or n), len(values))
         vectors, margins = found.vectors[:k], tie_margins(values.astype(dtype))[:k]
-        each = unit * unit / max(1, found.count - 1)
+        each = unit * unit / max(1, found.samples - 1)
         self.components_ = turned(vectors, deciding_entries(vectors, margins)).astype(
             dtype, order="C"
         )
         self.mean_, self.singular_values_ = found.mean.astype(dtype), values[:k].astype(dtype)
         self.explained_variance_ = (squares[:k] * each).astype(dtype)
         self.explained_variance_ratio_ = ratios[:k].astype(dtype)
-        left_out = max(1, min(found.count, n) - k)
+        left_out = max(1, min(found.samples, n) - k)
         self.noise_variance_ = (float(xp.sum(squares[k:])) + rest) * each / left_out
-        self.n_components_, self.n_samples_, self._scatter = k, found.count, scatter
-        self.n_samples_seen_ = found.count
+        self.n_components_, self.n_samples_, self._scatter = k, found.samples, scatter
+        self.n_samples_seen_ = found.samples
         return self
 
     def _deviations(self) -> Chunk:

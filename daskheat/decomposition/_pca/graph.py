@@ -27,9 +27,9 @@ _TILES_A_THREAD, _FEWEST_CELLS = 2, 2**20
 
 
 class Spectrum(NamedTuple):
-    """The leading singular values and right vectors of ``count`` centred samples."""
+    """The leading singular values and right vectors of so many centred ``samples``."""
 
-    count: int
+    samples: int
     mean: Chunk
     values: Chunk
     vectors: Chunk
@@ -72,9 +72,11 @@ def scatter_of(x: Array, dtype: np.dtype, k: int | None, options: dict[str, Any]
 
 def of_scatter(scatter: Scatter) -> Spectrum:
     """Return the whole spectrum."""
-    count = min(scatter.count, len(scatter.shift))
+    count = min(scatter.samples, len(scatter.shift))
     _, values, vectors = backend(scatter.root).svd(scatter.root, True)
-    return Spectrum(scatter.count, scatter.shift + scatter.offset, values[:count], vectors[:count])
+    return Spectrum(
+        scatter.samples, scatter.shift + scatter.offset, values[:count], vectors[:count]
+    )
 
 
 def in_passes(

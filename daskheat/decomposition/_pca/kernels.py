@@ -27,12 +27,12 @@ _LEAST_VARIANCE = 2.0**-10
 
 
 class Scatter(NamedTuple):
-    """``count`` samples with the mean ``shift + offset``; ``rootᵀ root`` is their scatter matrix.
+    """So many ``samples`` with the mean ``shift + offset``; ``rootᵀ root`` is their scatter matrix.
 
     The root has at most as many rows as columns, and is upper triangular if it is square.
     """
 
-    count: int
+    samples: int
     shift: Chunk
     offset: Chunk
     root: Chunk
@@ -147,7 +147,8 @@ def _stacked(roots: Iterable[Chunk]) -> Chunk:
         triangle = root if triangle is None else xp.triu(ops.merge_triangles([triangle, root]))
     if triangle is None or not waiting:
         return xp.concatenate(waiting) if waiting else triangle
-    return xp.triu(ops.merge_triangles([triangle, ops.triangle(xp.concatenate(waiting))]))
+    last = xp.triu(ops.triangle(xp.concatenate(waiting)))
+    return xp.triu(ops.merge_triangles([triangle, last]))
 
 
 @one_blas_thread()
@@ -170,11 +171,11 @@ def scatter_of(k: int | None, tile: Region) -> Scatter:
 @np.errstate(all="ignore")
 def merge(*parts: Scatter) -> Scatter:
     """Return the scatter of all these samples."""
-    parts = tuple(part for part in parts if part.count) or parts[:1]
+    parts = tuple(part for part in parts if part.samples) or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    xp, count, shift = namespace(parts[0].root), sum(x.count for x in parts), parts[0].shift
+    xp, count, shift = namespace(parts[0].root), sum(x.samples for x in parts), parts[0].shift
     means = [x.shift - shift + x.offset for x in parts]
-    offset = sum(x.count / count * mean for x, mean in zip(parts, means, strict=True))
-    between = xp.stack([x.count**0.5 * (y - offset) for x, y in zip(parts, means, strict=True)])
+    offset = sum(x.samples / count * mean for x, mean in zip(parts, means, strict=True))
+    between = xp.stack([x.samples**0.5 * (y - offset) for x, y in zip(parts, means, strict=True)])
     return Scatter(count, shift, offset, _stacked([*(x.root for x in parts), _reduced(between)]))

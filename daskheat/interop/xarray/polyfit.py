@@ -36,7 +36,7 @@ def _positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
         return 0, np.full(len(labels), np.nan)
     first, kind = known[0], labels.dtype.kind
     if kind in "mM":
-        unit = np.timedelta64(1, np.datetime_data(labels.dtype)[0])
+        unit = np.ones((), f"m8[{np.datetime_data(labels.dtype)[0]}]")
         # xarray counts dates in nanoseconds, and durations in their own unit.
         scale = unit / np.timedelta64(1, "ns") if kind == "M" else 1
         return float(first.astype(np.int64)) * scale, (labels - first) / unit * scale
@@ -97,4 +97,4 @@ def polyfit(
         for role, values in zip(("coefficients", "stderr"), found, strict=False):
             key = f"polyfit_{role}" if name is None else f"{name}_polyfit_{role}"
             fitted[key] = labelled(stacking.unstack(values), ["degree", *others], coords, key, {})
-    return gathered(fitted, data.attrs)
+    return gathered(fitted, data.attrs if isinstance(data, xr.Dataset) else {})

@@ -175,7 +175,7 @@ def named_stencil(
     **options: Any,
 ) -> Any:
     """Step an array, or a tuple of them, with arguments and fields that go by name."""
-    first, *others = each = arrays if isinstance(arrays, tuple) else (arrays,)
+    first, *_ = each = arrays if isinstance(arrays, tuple) else (arrays,)
     for array in each:
         require_known(array, array.dims, "array")
         if set(array.dims) != set(first.dims):
@@ -185,7 +185,7 @@ def named_stencil(
             )
     if isinstance(fields, tuple | list):
         fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
-    data = tuple(lazy_data(array.transpose(*first.dims)) for array in (first, *others))
+    data = tuple(lazy_data(x).transpose(x.get_axis_num(first.dims)) for x in each)
     stepped = stencil(
         func,
         data if isinstance(arrays, tuple) else data[0],
@@ -196,7 +196,9 @@ def named_stencil(
         **options,
     )
     found = tuple(
-        labelled(x, first.dims, y.coords.to_dataset(), y.name, y.attrs).transpose(*y.dims)
+        labelled(
+            x.transpose(first.get_axis_num(y.dims)), y.dims, y.coords.to_dataset(), y.name, y.attrs
+        )
         for x, y in zip(stepped if isinstance(arrays, tuple) else [stepped], each, strict=True)
     )
     return found if isinstance(arrays, tuple) else found[0]

@@ -1,6 +1,6 @@
 """A regression streams: each tile of the targets shrinks to a summary, and a tree merges those."""
 
-import math
+from collections.abc import Sequence
 from operator import getitem
 
 import numpy as np
@@ -35,7 +35,8 @@ def fit_columns(a: Array, b: Array, weights: Array | None, model: Model) -> list
     graph = Graph([a, b] if weights is None else [a, b, weights], "regress", model, bands, groups)
     design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype)
     scales = None if weights is None else Regions(graph, weights, np.dtype(float))
-    down = spans(bands) if b.shape[0] > 0 else range(len(bands) if math.isnan(b.shape[0]) else 1)
+    # Rows of unknown count, or none at all, go by their chunk's number.
+    down: Sequence[range | int] = spans(bands) if b.shape[0] > 0 else range(len(bands))
     for j, columns in enumerate(spans(groups)):
         parts = []
         for i, rows in enumerate(down):

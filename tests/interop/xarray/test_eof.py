@@ -75,7 +75,8 @@ def test_any_chunks(device, data, dtype, center, standardize, seed):
     with no_compute():
         eof = lazy.heat.eof("time", 3, weights="coslat", center=center, standardize=standardize)
         arrays = [*(getattr(eof, name) for name in OUTPUTS[:5]), eof.transform(lazy)]
-    assert (eof.components.chunks[1:], eof.scores.chunks[0]) == (lazy.chunks[1:], lazy.chunks[0])
+    filled = [tuple(filter(None, sizes)) for sizes in lazy.chunks]
+    assert [eof.scores.chunks[0], *eof.components.chunks[1:]] == filled
     expected = by_numpy(x.values.reshape(len(x), -1), 3, coslat(x), center, standardize)
     found = device.compute_all(*(y.data for y in arrays))
     assert_matches(found, [*expected, expected[1]], 2e4 * np.finfo(dtype).eps)

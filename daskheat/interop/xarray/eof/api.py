@@ -24,6 +24,7 @@ from daskheat.interop.xarray.labels import (
 
 
 def _variables(data: xr.DataArray | xr.Dataset, samples: list[Hashable]) -> Variables:
+    variables: Variables
     variables = data_variables(data, samples) if isinstance(data, xr.Dataset) else {None: data}
     if not variables:
         raise ValueError(f"no variable holds numbers along sample_dim {samples}")

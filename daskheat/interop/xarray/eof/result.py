@@ -122,7 +122,9 @@ class EOF:
             )
         if absent := [name for name in self._means if is_dataset and name not in new]:
             raise ValueError(f"new lacks the variables {absent}, which were analysed")
-        variables = {name: new[name] if is_dataset else new for name in self._means}
+        variables: dict[Hashable, Any] = {
+            name: new[name] if is_dataset else new for name in self._means
+        }
         others = []
         for name, array in variables.items():
             _require_grid(array, self._means[name], f"new[{name!r}]" if is_dataset else "new")

@@ -32,7 +32,7 @@ def _coslat(array: xr.DataArray, features: Sequence[Hashable]) -> xr.DataArray:
         latitude.chunks is None and (abs(latitude) > 90.001).any()
     ):
         raise ValueError(f"weights='coslat' needs {latitude.name!r} in degrees, from -90 to 90")
-    return np.cos(np.deg2rad(latitude)).clip(min=0) ** 0.5  # type: ignore[no-any-return]
+    return np.cos(np.deg2rad(latitude)).clip(min=0) ** 0.5
 
 
 def weights_of(

@@ -12,6 +12,8 @@ from daskheat.linalg._matrix.kernels.regions import Region
 
 # A slab has about this many cells. Smaller ones lose more to BLAS's set-up than the cache gains.
 _SLAB_CELLS, _FEWEST_ROWS = 2**22, 128
+# A slab that is centred as it is read is a copy, which should stay in the cache.
+_COPIED_CELLS = 2**19
 # Narrower pieces are joined, as their products would be slow.
 _NARROWEST = 256
 
@@ -36,7 +38,8 @@ class Share(NamedTuple):
 def _slabs(region: Region) -> Iterator[tuple[range, list[tuple[slice, Chunk]]]]:
     """Yield some rows at a time, as pieces side by side, each with its columns."""
     (m, n), ops = region.shape, backend(region.like)
-    height = ops.slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
+    cells = _COPIED_CELLS if region.has_offset else _SLAB_CELLS
+    height = ops.slab(max(_FEWEST_ROWS, cells // n), m)
     across = region.steps(1, ops.slab(2 * _NARROWEST, n))
     for rows in region.steps(0, height, height):
         yield rows, [(slice(x.start, x.stop), region.read(rows, x)) for x in across]

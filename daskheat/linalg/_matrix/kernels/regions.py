@@ -40,6 +40,11 @@ class Region:
         """Return the region with ``row`` taken off each of its rows, without a copy."""
         return Region(self.dtype, self._grid, row[None])
 
+    @property
+    def has_offset(self) -> bool:
+        """Whether every read copies, to take the offset off."""
+        return self._offset is not None
+
     def steps(self, axis: int, joined: int, longest: int | None = None) -> list[range]:
         """Cut an axis at the pieces' edges, joining short ones up to ``joined``."""
         sizes: Sizes = merge(self._sizes[axis], joined)

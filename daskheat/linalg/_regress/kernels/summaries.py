@@ -164,7 +164,7 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
         return Summary(
             xp.zeros((n, n, 1), dtype), xp.zeros((n, k), dtype), xp.zeros(k), xp.zeros(k, int)
         )
-    parts = []
+    parts: list[Summary] = []
     tallest = max(4 * n, _SLAB_CELLS // max(_NARROWEST_SLAB, n * n if skipna else n))
     for rows in spans(cut_evenly(m, ops.slab(tallest, max(tallest, m // n if skipna else m)))):
         design, roots, used = xp.asarray(a.read(rows)).astype(dtype), None, None

@@ -38,7 +38,7 @@ def _positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
     if kind in "mM":
         unit = np.ones((), f"m8[{np.datetime_data(labels.dtype)[0]}]")
         # xarray counts dates in nanoseconds, and durations in their own unit.
-        scale = unit / np.timedelta64(1, "ns") if kind == "M" else 1
+        scale = float(unit / np.timedelta64(1, "ns")) if kind == "M" else 1
         return float(first.astype(np.int64)) * scale, (labels - first) / unit * scale
     if hasattr(first, "calendar"):
         epoch = first.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)

@@ -1,0 +1,77 @@
+"""Reading the argument ``weights``: one number for each cell of a window."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from daskheat.backends.chunks import on_device
+from daskheat.core.adapter import is_dask_collection
+from daskheat.core.arguments import as_choice
+
+# Each is a function on (-1, 1), taken at the centres of the cells, so that none gets zero.
+_NAMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "hann": lambda t: np.cos(np.pi / 2 * t) ** 2,
+    "gaussian": lambda t: np.exp(-8 * t**2),
+    "triangle": lambda t: 1 - np.abs(t),
+    "flat": np.ones_like,
+}
+
+
+def as_window_weights(weights: Any, sizes: Sequence[int]) -> np.ndarray:
+    """Return a new float64 array of the window's shape ``sizes``.
+
+    ``weights`` is such an array, a name, or for each axis a 1-D array or a name.
+
+    >>> as_window_weights("triangle", [4])
+    array([0.25, 0.75, 0.75, 0.25])
+    >>> as_window_weights(([1, 2], "flat"), [2, 3])
+    array([[1., 1., 1.],
+           [2., 2., 2.]])
+    """
+    shape = tuple(map(int, sizes))
+    if isinstance(weights, str):
+        weights = (weights,) * len(shape)
+    if not _is_by_axis(weights, shape):
+        return _as_array(weights, shape, "weights")
+    factors = (
+        _named(entry, size)
+        if isinstance(entry, str)
+        else _as_array(entry, (size,), f"weights[{i}]")
+        for i, (entry, size) in enumerate(zip(weights, shape, strict=True))
+    )
+    return reduce(np.multiply.outer, factors)
+
+
+def _is_by_axis(weights: Any, shape: tuple[int, ...]) -> bool:
+    if not isinstance(weights, tuple | list) or len(weights) != len(shape):
+        return False
+    # Two lists in a list may also be the rows of a window that has two.
+    if isinstance(weights, list) and all(isinstance(row, list) for row in weights):
+        is_flat = not any(isinstance(cell, list) for row in weights for cell in row)
+        return is_flat and shape != (len(weights), *{len(row) for row in weights})
+    return all(isinstance(x, str | tuple | list | range) or getattr(x, "ndim", 0) for x in weights)
+
+
+def _named(name: str, size: int) -> np.ndarray:
+    return _NAMED[as_choice(name, "weights", _NAMED)]((2 * np.arange(size) + 1 - size) / size)
+
+
+def _as_array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    if is_dask_collection(value):
+        raise TypeError(f"{name} is a Dask collection, but is needed now; pass {name}.compute()")
+    if np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked cells; pass {name}.filled(0)")
+    forms = "give an array of that shape, one 1-D array for each windowed axis, or a name"
+    try:
+        array = np.asarray(value.get() if on_device(value) else value)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged, but the window has shape {shape}; {forms}") from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got {value!r}")
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but the window has {shape}; {forms}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]} in it")
+    return array.astype(np.float64)

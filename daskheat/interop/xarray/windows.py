@@ -1,4 +1,4 @@
-"""Windows and stencils by dimension name."""
+"""Windows by dimension name."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -9,17 +9,14 @@ from daskheat.core.arguments import as_choice, as_int, require_known_chunks
 from daskheat.interop.xarray.labels import (
     as_dims,
     as_names,
-    axis_of,
     coords_on,
     labelled,
     lazy_data,
-    require_aligned,
     require_new,
 )
 from daskheat.windows.mapping.api import map_windows
 from daskheat.windows.plan.geometry import Windows
 from daskheat.windows.rolling.api import reduce_windows
-from daskheat.windows.stencil.api import stencil
 from daskheat.windows.unfold.api import unfold
 
 
@@ -141,64 +138,10 @@ class NamedWindows:
         return labelled(data, outer + new, coords, array.name, array.attrs)
 
 
-def _by_axis(array: xr.DataArray, value: Any, name: str) -> Any:
-    if isinstance(value, Mapping):
-        return {axis_of(array, dim, f"a key of {name}"): entry for dim, entry in value.items()}
-    if isinstance(value, list):
-        return [_by_axis(array, entry, name) for entry in value]
-    return value
+def named_stencil(*args: Any, **options: Any) -> Any:
+    """Call `daskheat.interop.xarray.stencils.named_stencil`, which imports this module."""
+    from daskheat.interop.xarray import stencils
 
-
-def _field_data(array: xr.DataArray, field: Any, name: str) -> Any:
-    """Return a field with the axes of ``array``, one long where it lacks the dimension."""
-    if not isinstance(field, xr.DataArray):
-        return field
-    if not set(field.dims) <= set(array.dims):
-        raise ValueError(
-            f"{name} has dimensions {field.dims}, which must all be among {array.dims}; "
-            "select or rename the others"
-        )
-    require_known(field, field.dims, name)
-    require_aligned(array, field, name)
-    order = field.get_axis_num([dim for dim in array.dims if dim in field.dims])
-    index = tuple(slice(None) if dim in field.dims else None for dim in array.dims)
-    return lazy_data(field).transpose(order)[index]
-
-
-def named_stencil(
-    arrays: xr.DataArray | tuple[xr.DataArray, ...],
-    func: Callable[..., Any],
-    depth: Any,
-    boundary: Any,
-    fields: Any,
-    field_boundary: Any = None,
-    **options: Any,
-) -> Any:
-    """Step an array, or a tuple of them, with arguments and fields that go by name."""
-    first, *_ = each = arrays if isinstance(arrays, tuple) else (arrays,)
-    for array in each:
-        require_known(array, array.dims, "array")
-        if set(array.dims) != set(first.dims):
-            raise ValueError(
-                f"variables that step together need the same dimensions, but {first.name!r} has "
-                f"{first.dims} and {array.name!r} has {array.dims}; pass a fixed one in fields"
-            )
-    if isinstance(fields, tuple | list):
-        fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
-    data = tuple(lazy_data(x).transpose(x.get_axis_num(first.dims)) for x in each)
-    stepped = stencil(
-        func,
-        data if isinstance(arrays, tuple) else data[0],
-        _by_axis(first, depth, "depth"),
-        _by_axis(first, boundary, "boundary"),
-        fields=fields,
-        field_boundary=_by_axis(first, field_boundary, "field_boundary"),
-        **options,
-    )
-    found = tuple(
-        labelled(
-            x.transpose(first.get_axis_num(y.dims)), y.dims, y.coords.to_dataset(), y.name, y.attrs
-        )
-        for x, y in zip(stepped if isinstance(arrays, tuple) else [stepped], each, strict=True)
-    )
-    return found if isinstance(arrays, tuple) else found[0]
+    arrays, func, depth, boundary, fields, *rest = args
+    options.update(zip(["field_boundary"], rest, strict=False))
+    return stencils.named_stencil(arrays, func, depth, boundary, fields, **options)

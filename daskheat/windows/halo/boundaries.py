@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,42 @@ from daskheat.windows.halo.kernels import Constants
 from daskheat.windows.halo.plan import CONSTANT, RULES, PaddedAxis
 
 Depths = tuple[tuple[int, int], ...]
-#: For each axis, a rule's name or a constant on each side.
+#: For each axis, a rule's name, a constant or a `Profile` on each side.
 Sides = tuple[tuple[Any, Any], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A boundary that fills one side's ghost cells with given values, such as an inflow.
+
+    Parameters
+    ----------
+    values : array_like
+        Broadcasts to the array's shape without the padded axis, or with that axis one long, and
+        is cast to the array's dtype. It may be lazy. Every layer of ghost cells gets the same
+        values. The xarray methods match a `xarray.DataArray` by dimension name.
+
+    See Also
+    --------
+    halo, stencil
+
+    Notes
+    -----
+    In a corner, the values go on by the other axis's rule. Where that is a constant or a profile
+    too, the later axis wins, and a profile repeats its nearest value.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import daskheat as dh
+    >>> inflow = dh.Profile([7, 8, 9])
+    >>> dh.halo(da.zeros((1, 3), dtype=int), {0: 1}, {0: (inflow, "nearest")}).compute()
+    array([[7, 8, 9],
+           [0, 0, 0],
+           [0, 0, 0]])
+    """
+
+    values: Any
 
 
 def _by_side(value: Any, ndim: int, name: str, default: Any) -> list[tuple[Any, Any]]:

@@ -1,0 +1,292 @@
+"""Stencils by dimension name."""
+
+import inspect
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from daskheat.core.adapter import Array
+from daskheat.core.kinds import keeps_kind
+from daskheat.interop.xarray.labels import (
+    as_dims,
+    as_names,
+    axis_of,
+    labelled,
+    lazy_data,
+    require_aligned,
+    require_new,
+)
+from daskheat.interop.xarray.windows import require_known
+from daskheat.windows.halo.boundaries import Profile
+from daskheat.windows.stencil.api import stencil
+
+
+class ArrayStencils:
+    """The stencil method of ``DataArray.heat``."""
+
+    _data: Any
+
+    @keeps_kind
+    def stencil(
+        self,
+        func: Callable[..., Any],
+        depth: Any,
+        boundary: Any,
+        *,
+        steps: int = 1,
+        fields: Sequence[Any] = (),
+        field_boundary: Any = None,
+        first_step: int = 0,
+        steps_per_exchange: int | str = "auto",
+        every: int | None = None,
+        check: bool = False,
+        step_dim: Hashable = "step",
+        **kwargs: Any,
+    ) -> xr.DataArray:
+        """Apply ``func`` ``steps`` times. The result keeps the chunks and all coordinates.
+
+        Parameters
+        ----------
+        func : callable
+            Takes and returns bare padded blocks, with axes in the order of this array's ``dims``.
+        depth, boundary, field_boundary
+            One value, or a dict by dimension name. A `daskheat.Profile` may hold a DataArray
+            over the other dimensions, which is matched as a field is.
+        fields : tuple of xarray.DataArray, optional
+            Transposed and broadcast by name. Their labels must equal this array's. Scalars and
+            bare arrays broadcast by position.
+        every : int, optional
+            Keep the state after every so many steps, along a new first dimension.
+        step_dim : name, optional
+            That dimension. Its labels are the steps taken, ``first_step`` included. They replace
+            an integer scalar coordinate of that name, as a snapshot of an earlier run has.
+        **kwargs
+            Passed to ``func``.
+
+        See Also
+        --------
+        daskheat.stencil : Describes all the arguments.
+
+        Examples
+        --------
+        >>> import daskheat.xarray, numpy as np, xarray as xr
+        >>> ring = xr.DataArray([1, 2, 3], dims="lon")
+        >>> ring.heat.stencil(lambda u: np.roll(u, 1), {"lon": 1}, {"lon": "periodic"}).values
+        array([3, 1, 2])
+        >>> run = ring.heat.stencil(np.roll, 1, "periodic", steps=4, every=2, shift=1)
+        >>> run.sel(step=2).values
+        array([2, 3, 1])
+        """
+        return named_stencil(
+            self._data,
+            func,
+            depth,
+            boundary,
+            fields,
+            field_boundary=field_boundary,
+            steps=steps,
+            first_step=first_step,
+            steps_per_exchange=steps_per_exchange,
+            every=every,
+            check=check,
+            step_dim=step_dim,
+            **kwargs,
+        )
+
+
+class DatasetStencils:
+    """The stencil method of ``Dataset.heat``."""
+
+    _data: Any
+
+    if TYPE_CHECKING:
+
+        def _variables(self, dims: Sequence[Hashable]) -> dict[Hashable, xr.DataArray]: ...
+
+        def _with(
+            self, new: Mapping[Hashable, xr.DataArray], changed: Sequence[Hashable]
+        ) -> xr.Dataset: ...
+
+    @keeps_kind
+    def stencil(
+        self,
+        func: Callable[..., Any],
+        depth: Any,
+        boundary: Any,
+        *,
+        variables: Sequence[Hashable] | None = None,
+        fields: Sequence[Any] = (),
+        **options: Any,
+    ) -> xr.Dataset:
+        """Step several variables together, or each alone. The others are kept as they are.
+
+        Parameters
+        ----------
+        func : callable
+            If it takes several blocks before the fields, it gets one of each variable, and
+            returns a tuple. If it takes one, it is applied to each variable alone.
+        depth, boundary
+            As for `DataArrayHeat.stencil`. A list of boundaries gives one to each variable.
+        variables : sequence of names, optional
+            Those to step, in the order that ``func`` takes them. By default they are the
+            variables that its parameters name, or else all that have the dimensions in ``depth``.
+        fields : sequence of xarray.DataArray or names, optional
+            Read-only arrays, passed after the variables.
+        **options
+            As for `DataArrayHeat.stencil`, the keyword arguments for ``func`` included. Under
+            ``every``, only the stepped variables get the new dimension.
+
+        Examples
+        --------
+        >>> import daskheat.xarray, xarray as xr
+        >>> state = xr.Dataset({"u": ("x", [1, 2]), "v": ("x", [3, 4])})
+        >>> state.heat.stencil(lambda v, u: (v + u, u), 0, "none", steps=2).v.values
+        array([5, 8])
+        """
+        if not isinstance(fields, tuple | list):
+            kind = type(fields).__name__
+            raise TypeError(f"fields must be a tuple, got a {kind}; write (field,)")
+        data, parameters = self._data, _required_parameters(func, options)
+        named, is_explicit = [x for x in fields if isinstance(x, str)], variables is not None
+        fields = [data[x] if isinstance(x, str) else x for x in fields]
+        takes = len(parameters) - len(fields)
+        if variables is None and takes > 1 and set(parameters[:takes]) <= set(data.data_vars):
+            variables = parameters[:takes]
+        if variables is None:
+            keys = list(depth) if isinstance(depth, Mapping) else []
+            dims = as_dims(data, keys, "a key of depth")
+            chosen = self._variables(dims or list(data.dims))
+            variables = [
+                k for k, x in chosen.items() if k not in named and set(dims) <= set(x.dims)
+            ]
+        arrays = {name: data[name] for name in as_names(variables)}
+        if not arrays or (takes > 1 and takes != len(arrays)):
+            raise ValueError(
+                f"func takes {max(1, takes)} blocks before its fields, but the variables are "
+                f"{list(arrays)}; name those to step with variables="
+            )
+        if options.get("every") is not None:
+            _require_free(data, options.get("step_dim", "step"))
+        if takes > 1 or (is_explicit and takes < 1):
+            coupled = tuple(arrays.values())
+            stepped = named_stencil(coupled, func, depth, boundary, fields, **options)
+        else:
+            sides = boundary if isinstance(boundary, list) else [boundary] * len(arrays)
+            if len(sides) != len(arrays):
+                raise ValueError(
+                    f"a list as boundary needs one entry for each of the variables "
+                    f"{list(arrays)}, got {boundary!r}; use a dict to go by dimension"
+                )
+            each = zip(arrays.values(), sides, strict=True)
+            stepped = tuple(named_stencil(x, func, depth, y, fields, **options) for x, y in each)
+        owner = self
+        if options.get("every") is not None:
+            rest = data.drop_vars([options.get("step_dim", "step")], errors="ignore")
+            owner = type(self)(rest)  # type: ignore[call-arg]
+        return owner._with(dict(zip(arrays, stepped, strict=True)), [])
+
+
+def _required_parameters(func: Callable[..., Any], given: Collection[str]) -> list[str]:
+    """Return the names of the arguments that only blocks can fill."""
+    try:
+        parameters = inspect.signature(func).parameters.values()
+    except (TypeError, ValueError):  # Compiled functions may have no signature.
+        return []
+    positional = (x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
+    return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
+
+
+def _require_free(data: xr.DataArray | xr.Dataset, step_dim: Hashable) -> None:
+    """Refuse a name that is taken, unless by the label of one snapshot."""
+    coords = (k for k, x in data.coords.items() if x.ndim or x.dtype.kind not in "iu")
+    variables = data.data_vars if isinstance(data, xr.Dataset) else ()
+    require_new([step_dim], [*data.dims, *coords, *variables], "step_dim")
+
+
+def _by_axis(array: xr.DataArray, value: Any, name: str, dim: Hashable = None) -> Any:
+    """Replace dimension names by axes, in the keys of dicts and in profiles."""
+    if isinstance(value, Mapping):
+        return {
+            axis_of(array, key, f"a key of {name}"): _by_axis(array, entry, name, key)
+            for key, entry in value.items()
+        }
+    if isinstance(value, tuple | list):
+        entries = [_by_axis(array, entry, name, dim) for entry in value]
+        return entries if isinstance(value, list) else tuple(entries)
+    if isinstance(value, Profile) and isinstance(value.values, xr.DataArray):
+        if dim in value.values.dims:
+            raise ValueError(
+                f"a Profile in {name} for {dim!r} must lie over the other dimensions, but has "
+                f"{value.values.dims}; select one cell along {dim!r}"
+            )
+        return Profile(_field_data(array, value.values, f"a Profile in {name}"))
+    return value
+
+
+def _field_data(array: xr.DataArray, field: Any, name: str) -> Any:
+    """Return a field with the axes of ``array``, one long where it lacks the dimension."""
+    if not isinstance(field, xr.DataArray):
+        return field
+    if not set(field.dims) <= set(array.dims):
+        raise ValueError(
+            f"{name} has dimensions {field.dims}, which must all be among {array.dims}; "
+            "select or rename the others"
+        )
+    require_known(field, field.dims, name)
+    require_aligned(array, field, name)
+    order = field.get_axis_num([dim for dim in array.dims if dim in field.dims])
+    index = tuple(slice(None) if dim in field.dims else None for dim in array.dims)
+    return lazy_data(field).transpose(order)[index]
+
+
+def named_stencil(
+    arrays: xr.DataArray | tuple[xr.DataArray, ...],
+    func: Callable[..., Any],
+    depth: Any,
+    boundary: Any,
+    fields: Any,
+    /,
+    *,
+    field_boundary: Any = None,
+    step_dim: Hashable = "step",
+    **options: Any,
+) -> Any:
+    """Step an array, or a tuple of them, with arguments and fields that go by name."""
+    first, *_ = each = arrays if isinstance(arrays, tuple) else (arrays,)
+    every = options.get("every")
+    for array in each:
+        require_known(array, array.dims, "array")
+        if set(array.dims) != set(first.dims):
+            raise ValueError(
+                f"variables that step together need the same dimensions, but {first.name!r} has "
+                f"{first.dims} and {array.name!r} has {array.dims}; pass a fixed one in fields"
+            )
+        if every is not None:
+            _require_free(array, step_dim)
+    if isinstance(fields, tuple | list):
+        fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
+    data = tuple(lazy_data(x).transpose(x.get_axis_num(first.dims)) for x in each)
+    stepped = stencil(
+        func,
+        data if isinstance(arrays, tuple) else data[0],
+        _by_axis(first, depth, "depth"),
+        _by_axis(first, boundary, "boundary"),
+        fields=fields,
+        field_boundary=_by_axis(first, field_boundary, "field_boundary"),
+        **options,
+    )
+
+    def relabelled(values: Array, like: xr.DataArray) -> xr.DataArray:
+        lead, coords = [], like.coords.to_dataset()
+        if every is not None:
+            taken = int(every) * np.arange(1, len(values) + 1) + int(options.get("first_step", 0))
+            lead, coords = [step_dim], coords.assign_coords({step_dim: taken})
+        dims = [*lead, *like.dims]
+        order = [[*lead, *first.dims].index(dim) for dim in dims]
+        return labelled(values.transpose(order), dims, coords, like.name, like.attrs)
+
+    if isinstance(arrays, tuple):
+        return tuple(map(relabelled, stepped, each))
+    return relabelled(stepped, first)

@@ -44,6 +44,16 @@ def as_window_weights(weights: Any, sizes: Sequence[int]) -> np.ndarray:
     return reduce(np.multiply.outer, factors)
 
 
+def in_precision(weights: np.ndarray, dtype: np.dtype[Any], *, relative: bool) -> np.ndarray:
+    """Return ``weights`` in the precision of a floating or complex ``dtype``.
+
+    Where only their ratios count they are scaled first, so that large or tiny ones fit.
+    """
+    largest = np.abs(weights).max()
+    scaled = weights / largest if relative and largest else weights
+    return scaled.astype(np.finfo(dtype).dtype)
+
+
 def _is_by_axis(weights: Any, shape: tuple[int, ...]) -> bool:
     if not isinstance(weights, tuple | list) or len(weights) != len(shape):
         return False

@@ -1,15 +1,18 @@
 """Putting sliding windows back together."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array
-from daskheat.core.arguments import as_choice, as_dense, require_known_chunks
+from daskheat.core.adapter import Array, normalize_chunks
+from daskheat.core.arguments import as_axis, as_choice, as_dense, as_int, require_known_chunks
 from daskheat.core.kinds import keeps_kind
+from daskheat.indexing.cuts import Chunks
 from daskheat.windows.arguments import PerAxis, as_axes, as_cover, as_list, per_axis
-from daskheat.windows.fold.graph import fold_graph
+from daskheat.windows.fold.graph import default_chunks, fold_graph
 from daskheat.windows.plan.geometry import Windows
+from daskheat.windows.weights import as_window_weights, in_precision
 
 
 @keeps_kind
@@ -22,6 +25,8 @@ def fold(
     op: str = "sum",
     fill_value: complex = 0,
     cover: bool = False,
+    weights: Any = None,
+    chunks: Any = None,
 ) -> Array:
     """Add windows up where they overlap: the adjoint of `unfold`.
 
@@ -45,21 +50,29 @@ def fold(
     cover : bool, optional
         The last window is flush with the end, as from ``unfold(..., cover=True)``. This needs
         ``length``.
+    weights : array_like, sequence or str, optional
+        A weight for each cell of a window: an array of the window's shape, a 1-D array for each
+        of ``axis``, or a name as for `blend_windows`. ``"sum"`` is then the weighted sum, and
+        ``"mean"`` is that over the sum of the weights, or ``fill_value`` where that is zero.
+    chunks : int, tuple, dict or str, optional
+        The result's chunks, as for ``rechunk``; the blocks are made in them directly. An axis
+        that is ``None``, or not in the dict, has the default.
 
     Returns
     -------
     dask.array.Array
         ``w`` without the windows' own axes. The dtype is that of NumPy's ``sum`` or ``mean``,
-        made floating or complex if ``fill_value`` is.
+        made floating or complex if ``fill_value`` is. With ``weights``, integers give float64.
 
     See Also
     --------
     unfold : Take an array apart into windows.
     map_windows : Apply a function to each window.
+    blend_windows : Map and fold in one call, without storing the windows.
 
     Notes
     -----
-    A block starts where the first window of a chunk of ``w`` does, and regular chunks (all
+    By default a block starts where a chunk's first window does, and regular chunks (all
     equal, the last no longer) give regular blocks up to the end. The other axes keep their
     chunks. Blocks far shorter than a window are joined, and those over twice the larger of the
     biggest input chunk and ``array.chunk-size`` are cut: along the other axes only where one
@@ -75,12 +88,52 @@ def fold(
     array([0, 1, 4, 3, 8, 5, 6])
     >>> dh.fold(w, 0, step=2, length=8, op="mean", fill_value=-1).compute()
     array([ 0.,  1.,  2.,  3.,  4.,  5.,  6., -1.])
+    >>> dh.fold(w, 0, step=2, weights=[0.5, 1, 0.5], chunks=4).blocks[0].compute()
+    array([0., 1., 2., 3.])
     """
     w = as_dense(w, "w")
     mean = as_choice(op, "op", ("sum", "mean")) == "mean"
     windows, lengths = _as_windows(w, axis, step, length, cover)
-    working, fill = _as_dtypes(w.dtype, mean, fill_value)
-    return fold_graph(w, windows, lengths, mean, working, fill)
+    working, fill = _as_dtypes(w.dtype, mean or weights is not None, fill_value)
+    if weights is not None:
+        weights = as_window_weights(weights, [along.size for along in windows.values()])
+        weights = in_precision(weights, working, relative=mean)
+    default = default_chunks(w, windows, lengths, max(working.itemsize, fill.itemsize))
+    chunks = default if chunks is None else _as_chunks(chunks, w, default, fill.dtype)
+    return fold_graph(w, windows, chunks, mean, working, fill, weights)
+
+
+def _as_chunks(chunks: Any, w: Array, default: Chunks, dtype: np.dtype[Any]) -> Chunks:
+    """Return the chunks asked for. An axis of unknown length can only keep its own."""
+    ndim, shape = len(default), tuple(map(sum, default))
+    if isinstance(chunks, Mapping):
+        named = {as_axis(axis, ndim, "chunks"): entry for axis, entry in chunks.items()}
+        entries = [named.get(axis) for axis in range(ndim)]
+    else:
+        entries = as_list(chunks, ndim)
+    if ndim == 1 and len(entries) > 1:
+        entries = [entries]
+    if len(entries) != ndim:
+        raise ValueError(
+            f"chunks needs one entry for each axis of the result, of shape {shape}, got {chunks!r}"
+        )
+    for axis, entry in enumerate(entries):
+        if entry is None or (np.isnan(w.shape[axis]) and str(entry) == str(w.chunks[axis])):
+            entries[axis] = default[axis]
+            continue
+        require_known_chunks(w, "w", [axis])
+        if isinstance(entry, tuple | list):
+            entries[axis] = tuple(as_int(size, "a size in chunks", 0) for size in entry)
+        elif not isinstance(entry, str):
+            entries[axis] = as_int(entry, "a size in chunks", -1)
+    try:
+        normal = normalize_chunks(tuple(entries), shape, dtype=dtype, previous_chunks=default)
+    except (ValueError, ZeroDivisionError) as error:
+        raise ValueError(
+            f"chunks {chunks!r} do not fit the result's shape {shape}; give positive sizes, or "
+            f"tuples that add up to it ({error})"
+        ) from error
+    return tuple(tuple(map(int, sizes)) for sizes in normal)
 
 
 def _as_windows(
@@ -127,7 +180,7 @@ def _as_windows(
 
 
 def _as_dtypes(
-    dtype: np.dtype[Any], mean: bool, fill_value: Any
+    dtype: np.dtype[Any], fractional: bool, fill_value: Any
 ) -> tuple[np.dtype[Any], np.generic]:
     """Return the dtype to add in, and ``fill_value`` in the result's dtype."""
     if dtype.kind not in "biufc":
@@ -139,7 +192,7 @@ def _as_dtypes(
     if not isinstance(number, int | float | complex):
         raise TypeError(f"fill_value must be a number, got {fill_value!r}")
     sample = np.ones(1, dtype)
-    reduced = (sample.mean() if mean else sample.sum()).dtype
+    reduced = (sample.mean() if fractional else sample.sum()).dtype
     result = np.result_type(reduced, number)
     try:
         with np.errstate(over="raise"):

@@ -7,11 +7,11 @@ import numpy as np
 
 from daskheat.core.adapter import Array, List, TaskRef, block_of, meta_like
 from daskheat.core.graph import Graph
-from daskheat.indexing.cuts import spans
+from daskheat.indexing.cuts import Chunks
 from daskheat.indexing.pieces import Index, Piece
 from daskheat.indexing.trees import reduce_tree
 from daskheat.windows.fold.kernels import add_parts, finish_block, fold_part
-from daskheat.windows.fold.plan import Share, folded_sizes, shares
+from daskheat.windows.fold.plan import Share, folded_sizes, places, shares
 from daskheat.windows.graph import WindowSource
 from daskheat.windows.plan.chunks import fit_result
 from daskheat.windows.plan.geometry import Windows
@@ -20,29 +20,37 @@ from daskheat.windows.plan.geometry import Windows
 _FAN_IN = 16
 
 
-def fold_graph(
-    w: Array,
-    windows: dict[int, Windows],
-    lengths: dict[int, int],
-    mean: bool,
-    working: np.dtype,
-    fill: np.generic,
-) -> Array:
-    """Return the folded array, added up in the dtype ``working``."""
-    ndim = w.ndim - len(windows)
-    others = [a for a in range(ndim) if a not in windows]
-
+def default_chunks(
+    w: Array, windows: dict[int, Windows], lengths: dict[int, int], itemsize: int
+) -> Chunks:
+    """Return the result's chunks if none are asked for, counted as by `WindowSource`."""
     source = WindowSource(w)
     natural = tuple(
         folded_sizes(windows[a], sizes, lengths[a]) if a in windows else sizes
-        for a, sizes in enumerate(source.chunks[:ndim])
+        for a, sizes in enumerate(source.chunks[: w.ndim - len(windows)])
     )
-    itemsize = max(working.itemsize, fill.itemsize)
-    chunks = fit_result(natural, source.budget.of(itemsize), windows)
-    graph = Graph([w], "fold", list(windows.items()), chunks, mean, fill.dtype, fill.tobytes())
+    return fit_result(natural, source.budget.of(itemsize), windows)
+
+
+def fold_graph(
+    w: Array,
+    windows: dict[int, Windows],
+    chunks: Chunks,
+    mean: bool,
+    working: np.dtype,
+    fill: np.generic,
+    weights: np.ndarray | None,
+) -> Array:
+    """Return the folded array in ``chunks``, added up in the dtype ``working``."""
+    ndim = len(chunks)
+    others = [a for a in range(ndim) if a not in windows]
+    source = WindowSource(w)
+    choices = mean, fill.dtype, fill.tobytes(), weights
+    graph = Graph([w], "fold", list(windows.items()), chunks, *choices)
+    shared = None if weights is None else graph.constant("fold-weights", weights)
 
     known = [a for a in range(ndim) if not np.isnan(w.shape[a])]
-    cells = {a: spans(chunks[a]) for a in windows}
+    placed = {a: places(a, windows[a], chunks[a]) for a in windows}
     plain = {a: source.plain_pieces(a, chunks[a]) for a in others}
     folded = {
         a: shares(windows[a], source.chunks[a], widths, chunks[a])
@@ -57,12 +65,13 @@ def fold_graph(
         for number, (pieces, choice) in enumerate(reads):
             by_axis = dict(zip(windows, choice, strict=True))
             chunk, read, target = _locate(dict(zip(others, pieces, strict=True)), by_axis)
-            arguments = block_of(w, *chunk), read, tuple(by_axis.items()), working
+            corner = tuple(source.bounds[a][chunk[a]] for a in range(ndim, w.ndim))
+            arguments = block_of(w, *chunk), read, tuple(by_axis.items()), working, shared, corner
             parts.append((target, graph.add("fold-part", (*index, number), fold_part, *arguments)))
-        places = tuple((a, windows[a], cells[a][index[a]]) for a in windows)
+        where = tuple(placed[a][index[a]] for a in windows)
         sides = {a: chunks[a][index[a]] for a in known}
         few = _add_in_groups(graph, index, sides, parts)
-        graph.add("fold", index, finish_block, sides, places, *few, mean, fill)
+        graph.add("fold", index, finish_block, sides, where, *few, mean, fill, shared)
     return graph.array("fold", source.restore_unknown(chunks), meta_like(w, fill.dtype))
 
 

@@ -10,8 +10,8 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.indexing.cuts import ceil_div
 from daskheat.indexing.pieces import Index
-from daskheat.windows.fold.plan import Share
-from daskheat.windows.plan.geometry import Windows
+from daskheat.windows.fold.plan import Place, Share
+from daskheat.windows.plan.geometry import WindowRun, Windows
 
 # Windows are read in many strided passes, which are quick only from a CPU's cache.
 _SLAB_BYTES = 2**20
@@ -20,25 +20,43 @@ _WIDE_WINDOW = 32
 
 
 def fold_part(
-    chunk: Chunk, source: Index, shares: Sequence[tuple[int, Share]], dtype: np.dtype[Any]
+    chunk: Chunk,
+    source: Index,
+    shares: Sequence[tuple[int, Share]],
+    dtype: np.dtype[Any],
+    weights: np.ndarray | None = None,
+    corner: Sequence[int] = (),
 ) -> Chunk:
-    """Return what ``chunk[source]`` adds to a block, given its share along each folded axis."""
+    """Return what ``chunk[source]`` adds to a block, given its share along each folded axis.
+
+    ``weights`` are those of a whole window, in which the chunk starts at ``corner``.
+    """
     require_dense_chunk(chunk)
-    xp = namespace(chunk)
     part = chunk[source]
     ndim = part.ndim - len(shares)
+    if weights is not None:
+        own = weights[tuple(slice(start, None) for start in corner)][source[ndim:]]
+        part = part * namespace(chunk).asarray(own)
     for axis, share in shares:
-        shape = [length for a, length in enumerate(part.shape) if a != ndim]
-        regular = share.runs[0] if share.runs else None
-        step = regular.starts.step if regular and regular.target.stop > 1 else 1
-        # `_overlap_add` views the cells as rows of ``step``, so its last row needs spare ones.
-        shape[axis] = share.extent + step
-        cells = xp.moveaxis(xp.zeros(shape, dtype=dtype), axis, 0)
-        windows = xp.moveaxis(part, (axis, ndim), (0, 1))
-        for run in share.runs:
-            _overlap_add(cells[run.starts.start :], windows[run.target], step)
-        part = xp.moveaxis(cells[share.keep], 0, axis)
+        part = fold_axis(part, axis, ndim, share.runs, share.extent, dtype)
+        part = part[(*[slice(None)] * axis, share.keep)]
     return part.copy()
+
+
+def fold_axis(
+    part: Chunk, axis: int, own: int, runs: Sequence[WindowRun], extent: int, dtype: np.dtype[Any]
+) -> Chunk:
+    """Add up the windows that ``axis`` counts into ``extent`` cells. Their ``own`` axis goes."""
+    xp = namespace(part)
+    shape = [length for a, length in enumerate(part.shape) if a != own]
+    step = runs[0].starts.step if runs and runs[0].target.stop > 1 else 1
+    # `_overlap_add` views the cells as rows of ``step``, so its last row needs spare ones.
+    shape[axis] = extent + step
+    cells = xp.moveaxis(xp.zeros(shape, dtype=dtype), axis, 0)
+    windows = xp.moveaxis(part, (axis, own), (0, 1))
+    for run in runs:
+        _overlap_add(cells[run.starts.start :], windows[run.target], step)
+    return xp.moveaxis(cells[:extent], 0, axis)
 
 
 def _overlap_add(cells: Chunk, windows: Chunk, step: int) -> None:
@@ -89,27 +107,48 @@ def add_parts(
     return block
 
 
+def total_weight(xp: ModuleType, weights: np.ndarray, places: Sequence[Place], ndim: int) -> Chunk:
+    """Return the sum of the weights on each cell of a block, one long on its other axes."""
+    total = xp.asarray(weights).reshape((1,) * ndim + weights.shape)
+    # All windows are alike, so folding one axis at a time never forms the grid of them.
+    for axis, _, cells, share in places:
+        before = [slice(None)] * axis
+        total = total[(*[slice(None)] * ndim, share.offsets)]
+        shape = list(total.shape)
+        shape[axis] = share.numbers.stop - share.numbers.start
+        each = xp.broadcast_to(total, tuple(shape))
+        folded = fold_axis(each, axis, ndim, share.runs, share.extent, weights.dtype)
+        kept = folded[(*before, share.keep)]
+        total = add_parts({axis: len(cells)}, [(*before, share.target)], [kept])
+    return total
+
+
 def finish_block(
     lengths: Mapping[int, int],
-    places: Sequence[tuple[int, Windows, range]],
+    places: Sequence[Place],
     targets: Sequence[Index],
     parts: Sequence[Chunk],
     mean: bool,
     fill: np.generic,
+    weights: np.ndarray | None = None,
 ) -> Chunk:
-    """Return a block in the dtype of ``fill``; ``places`` are each axis, its windows and cells."""
+    """Return a block in the dtype of ``fill``, which goes where there is nothing to give."""
     block = add_parts(lengths, targets, parts)
     if not mean and fill == 0:
         return block.astype(fill.dtype, copy=False)
     xp = namespace(block)
-    hits: Chunk = 1
-    for axis, windows, cells in places:
-        trailing = (1,) * (block.ndim - axis - 1)
-        hits = hits * _coverage(xp, windows, cells).reshape(-1, *trailing)
+    if mean and weights is not None:
+        total = total_weight(xp, weights, places, block.ndim)
+    else:
+        total = 1
+        for axis, windows, cells, _ in places:
+            trailing = (1,) * (block.ndim - axis - 1)
+            total = total * _coverage(xp, windows, cells).reshape(-1, *trailing)
     if mean:
-        block /= xp.maximum(hits, 1).astype(block.real.dtype)
+        block /= xp.where(total == 0, 1, total).astype(block.real.dtype)
     block = block.astype(fill.dtype, copy=False)
-    return block if fill == 0 else xp.where(hits == 0, fill, block)
+    # Weights may cancel, or be zero on a NaN, and then the sum is not zero by itself.
+    return block if fill == 0 and weights is None else xp.where(total == 0, fill, block)
 
 
 def _coverage(xp: ModuleType, windows: Windows, cells: range) -> Chunk:

@@ -27,6 +27,15 @@ class Share(NamedTuple):
     target: slice
 
 
+class Place(NamedTuple):
+    """The ``cells`` of a block along one folded axis, and the ``share`` of all windows in them."""
+
+    axis: int
+    windows: Windows
+    cells: range
+    share: Share
+
+
 def folded_sizes(windows: Windows, counts: Sequence[int], length: int) -> Sizes:
     """Return blocks that start where the first window of each chunk of ``counts`` does.
 
@@ -60,7 +69,7 @@ def shares(
     blocks = []
     for cells in spans(sizes):
         found = []
-        for offset_chunk, offsets in parts:
+        for offset_chunk, offsets in parts if cells else ():
             touching = windows.touching(cells, offsets)
             for chunk, source, target in cover(bounds, touching.start, touching.stop):
                 numbers = touching[target]
@@ -78,3 +87,12 @@ def shares(
             found.append(Share(near, parts[0][0], nothing, nothing, (), 0, nothing, nothing))
         blocks.append(found)
     return blocks
+
+
+def places(axis: int, windows: Windows, sizes: Sequence[int]) -> list[Place]:
+    """Return the place of each block of ``sizes``."""
+    whole = shares(windows, [windows.count], [windows.size], sizes)
+    return [
+        Place(axis, windows, cells, share)
+        for cells, (share,) in zip(spans(sizes), whole, strict=True)
+    ]

@@ -1,7 +1,7 @@
 """Calling a user's function on batches of windows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from daskheat.windows.remedies import advise_cast, names_remedy, result_remedy
 
 
 class Batching(NamedTuple):
-    """What all tasks of one `map_windows` call share."""
+    """What all tasks of one call of `map_windows` or `blend_windows` share."""
 
     axes: tuple[int, ...]
     widths: tuple[int, ...]
@@ -73,6 +73,51 @@ def check_result(
         )
 
 
+def map_batches(
+    func: Callable[[Chunk], Chunk],
+    extent: Chunk,
+    runs: Sequence[Sequence[WindowRun]],
+    plan: Batching,
+) -> Iterator[tuple[list[WindowRun], Chunk]]:
+    """Call ``func`` on the windows in ``extent``, a box of them at a time.
+
+    Yield the box's run along each axis but the core ones, and its results ``(*box, *out_shape)``.
+    """
+    outer = [axis for axis in range(extent.ndim) if axis not in plan.core]
+    every = window_view(extent, plan.widths, plan.axes)
+    every = every.transpose(*outer, *plan.core, *range(extent.ndim, every.ndim))
+    window_shape = every.shape[len(outer) :]
+    for combination in product(*_outer_runs(extent, runs, plan)):
+        counts = [run.target.stop - run.target.start for run in combination]
+        for box in batches(counts, plan.batch_size):
+            box_runs = list(map(_part_of, combination, box))
+            # Always a copy, so that func may write to it.
+            batch = every[tuple(run.starts for run in box_runs)].copy(order="C")
+            grid = batch.shape[: len(outer)]
+            batch = batch.reshape(math.prod(grid), *window_shape)
+            result = func(batch)
+            check_result(result, batch, plan.out_shape, plan.dtype)
+            yield box_runs, result.reshape(*grid, *plan.out_shape)
+
+
+def _outer_runs(
+    extent: Chunk, runs: Sequence[Sequence[WindowRun]], plan: Batching
+) -> list[Sequence[WindowRun]]:
+    """Return the runs along each axis but the core ones. Without windows, each cell is one."""
+    by_axis = dict(zip(plan.axes, runs, strict=True))
+    return [
+        by_axis.get(axis) or [WindowRun(slice(0, length, 1), slice(0, length))]
+        for axis, length in enumerate(extent.shape)
+        if axis not in plan.core
+    ]
+
+
+def _part_of(run: WindowRun, cut: slice) -> WindowRun:
+    first, step, number = run.starts.start, run.starts.step or 1, run.target.start
+    starts = slice(first + cut.start * step, first + (cut.stop - 1) * step + 1, step)
+    return WindowRun(starts, slice(number + cut.start, number + cut.stop))
+
+
 def map_block(
     func: Callable[[Chunk], Chunk],
     placements: Placements,
@@ -82,28 +127,8 @@ def map_block(
 ) -> Chunk:
     """Return ``func`` of each window in the pieces, as a block ``(*other axes, *out_shape)``."""
     extent = gather_extent(placements, chunks)
-    xp = namespace(extent)
-    outer = [axis for axis in range(extent.ndim) if axis not in plan.core]
-    every = window_view(extent, plan.widths, plan.axes)
-    every = every.transpose(*outer, *plan.core, *range(extent.ndim, every.ndim))
-    window_shape = every.shape[len(outer) :]
-
-    by_axis = dict(zip(plan.axes, runs, strict=True))
-    outer_runs = [
-        by_axis.get(axis) or [WindowRun(slice(None), slice(0, extent.shape[axis]))]
-        for axis in outer
-    ]
-    counts = [along[-1].target.stop for along in outer_runs]
-    block = xp.empty((*counts, *plan.out_shape), dtype=plan.dtype)
-    for combination in product(*outer_runs):
-        starts, target = zip(*combination, strict=True)
-        windows, results = every[starts], block[target]
-        for box in batches(windows.shape[: len(outer)], plan.batch_size):
-            # Always a copy, so that func may write to it.
-            batch = windows[box].copy(order="C")
-            grid = batch.shape[: len(outer)]
-            batch = batch.reshape(math.prod(grid), *window_shape)
-            result = func(batch)
-            check_result(result, batch, plan.out_shape, plan.dtype)
-            results[box] = result.reshape(*grid, *plan.out_shape)
+    counts = [along[-1].target.stop for along in _outer_runs(extent, runs, plan)]
+    block = namespace(extent).empty((*counts, *plan.out_shape), dtype=plan.dtype)
+    for box, results in map_batches(func, extent, runs, plan):
+        block[tuple(run.target for run in box)] = results
     return block

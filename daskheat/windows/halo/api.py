@@ -14,7 +14,7 @@ from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.indexing.cuts import Sizes, spans
 from daskheat.indexing.pieces import Piece
 from daskheat.windows.halo import boundaries
-from daskheat.windows.halo.graph import Store, exchange
+from daskheat.windows.halo.graph import Store, exchange, profile_reads
 from daskheat.windows.halo.kernels import build_block
 from daskheat.windows.halo.plan import Filling, PaddedAxis, fill_from_chunks, original_sizes
 
@@ -27,15 +27,16 @@ def halo(x: Any, depth: Any, boundary: Any = "none") -> Array:
     ----------
     x : array_like
         An array with dense NumPy or CuPy chunks, in any chunking. Chunk sizes need to be known
-        only along axes with a depth.
+        only along axes with a depth, or along all where there is a `Profile`.
     depth : int, tuple or dict
         The cells to add: one number, or an entry for each axis, which is a number or
         ``(before, after)``. It may exceed a chunk, or the axis. A dict leaves other axes at 0.
-    boundary : str, number, tuple or dict, optional
+    boundary : str, number, Profile, tuple or dict, optional
         What lies beyond the array: ``"periodic"``, ``"reflect"`` (NumPy's ``symmetric``),
-        ``"mirror"`` (NumPy's ``reflect``), ``"nearest"``, a constant, or ``"none"``, where the
-        halo stops at the edge. Given by axis and side like ``depth``; a dict leaves other axes
-        at ``"none"``. Corners are those of `numpy.pad` applied to one axis after the other.
+        ``"odd"`` (the same, negated), ``"mirror"`` (NumPy's ``reflect``), ``"nearest"``, a
+        constant, a `Profile`, or ``"none"``, where the halo stops at the edge. Given by axis and
+        side like ``depth``; a dict leaves other axes at ``"none"``. Corners are those of
+        `numpy.pad` applied to one axis after the other.
 
     Returns
     -------
@@ -66,12 +67,20 @@ def halo(x: Any, depth: Any, boundary: Any = "none") -> Array:
     depths, sides = boundaries.as_depths(depth, x.ndim), boundaries.as_sides(boundary, x.ndim)
     axes = boundaries.padded_axes(x, depths, sides)
     constants = boundaries.constants_of(sides, x.dtype)
+    boundaries.require_signed(axes, x.dtype)
+    profiles = boundaries.profiles_of(x, axes, sides)
     if not any(map(any, depths)):
         return x.copy()
     fillings = list(map(_halo_fillings, axes, x.chunks))
-    graph = Graph([x], "halo", axes, constants)
+    graph = Graph([x, *profiles.values()], "halo", axes, constants)
     meta, unknown = meta_like(x), math.isnan(x.size)
-    blocks = exchange(graph, "halo-edges", (), Store.of(x), fillings, constants)
+    frames = [
+        [(axis.grow(cells),) for cells in spans(sizes)]
+        for axis, sizes in zip(axes, x.chunks, strict=True)
+        if profiles
+    ]
+    reads = profile_reads(profiles, axes, frames)
+    blocks = exchange(graph, "halo-edges", (), Store.of(x), fillings, constants, reads)
     for index, (recipe, inputs) in zip(np.ndindex(x.numblocks), blocks, strict=True):
         like = block_of(x, *index) if unknown else meta
         graph.add("halo", index, build_block, like, recipe, inputs)

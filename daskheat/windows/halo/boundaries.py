@@ -7,10 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array
-from daskheat.core.arguments import as_axis, as_int, require_known_chunks
+from daskheat.backends.chunks import on_device, on_host
+from daskheat.core.adapter import Array, meta_of
+from daskheat.core.arguments import (
+    as_axis,
+    as_dense,
+    as_int,
+    require_known_chunks,
+    require_same_device,
+)
+from daskheat.core.kinds import is_array
 from daskheat.windows.halo.kernels import Constants
-from daskheat.windows.halo.plan import CONSTANT, RULES, PaddedAxis
+from daskheat.windows.halo.plan import CONSTANT, RULES, PaddedAxis, Side
 
 Depths = tuple[tuple[int, int], ...]
 #: For each axis, a rule's name, a constant or a `Profile` on each side.
@@ -82,15 +90,18 @@ def as_depths(depth: Any, ndim: int) -> Depths:
 
 
 def as_sides(boundary: Any, ndim: int, name: str = "boundary") -> Sides:
-    """Return the ``(before, after)`` rules or constants of each axis."""
+    """Return the ``(before, after)`` rules, constants or profiles of each axis."""
     sides = tuple(_by_side(boundary, ndim, name, "none"))
     for value in (value for pair in sides for value in pair):
-        is_constant = isinstance(value, numbers.Number | np.generic) or (
+        is_constant = isinstance(value, numbers.Number | np.generic | Profile) or (
             isinstance(value, np.ndarray) and value.ndim == 0
         )
         if not (value in RULES if isinstance(value, str) else is_constant):
             error = ValueError if isinstance(value, str) else TypeError
-            raise error(f"{name} must be {', '.join(map(repr, RULES))} or a number, got {value!r}")
+            raise error(
+                f"{name} must be {', '.join(map(repr, RULES))}, a number, or an array in a "
+                f"Profile, got {value!r}"
+            )
     return sides
 
 
@@ -114,22 +125,102 @@ def padded_axes(x: Array, depths: Depths, sides: Sides) -> tuple[PaddedAxis, ...
     return axes
 
 
+def _cast(value: Any, dtype: np.dtype, name: str) -> Any:
+    cell = np.empty(1, dtype)
+    # NumPy checks the range of Python's numbers only.
+    numeric = np.asarray(value).dtype.kind in "biufc"
+    try:
+        cell[0] = np.asarray(value).item() if numeric else value
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{name} {value!r} does not fit dtype {dtype}; "
+            "choose another constant, or cast the array with astype"
+        ) from error
+    return cell[0]
+
+
 def constants_of(sides: Sides, dtype: np.dtype, name: str = "boundary") -> Constants:
-    """Return each side's constant cast to ``dtype``, or ``None`` where it has a rule."""
+    """Return each side's constant cast to ``dtype``: ``None`` for a rule, a `Side` if a profile."""
 
-    def cast(value: Any) -> Any:
-        if isinstance(value, str):
-            return None
-        cell = np.empty(1, dtype)
-        # NumPy checks the range of Python's numbers only.
-        numeric = np.asarray(value).dtype.kind in "biufc"
-        try:
-            cell[0] = np.asarray(value).item() if numeric else value
-        except (TypeError, ValueError, OverflowError) as error:
+    def constant(value: Any, side: Side) -> Any:
+        if isinstance(value, Profile):
+            return side
+        return None if isinstance(value, str) else _cast(value, dtype, name)
+
+    return tuple(
+        (constant(before, Side(axis, 0)), constant(after, Side(axis, 1)))
+        for axis, (before, after) in enumerate(sides)
+    )
+
+
+def require_signed(axes: Sequence[PaddedAxis], dtype: np.dtype, name: str = "boundary") -> None:
+    """Refuse ``"odd"`` ghost cells of a dtype that has no negative values."""
+    for number, axis in enumerate(axes):
+        used = (rule for rule, depth in zip(axis.rules, axis.depth, strict=True) if depth)
+        if "odd" in used and dtype.kind not in "ifcm":
             raise ValueError(
-                f"{name} {value!r} does not fit dtype {dtype}; "
-                "choose another constant, or cast the array with astype"
-            ) from error
-        return cell[0]
+                f"{name} 'odd' negates cells along axis {number}, but dtype {dtype} has no sign; "
+                "cast the array with astype, or use 'reflect'"
+            )
 
-    return tuple((cast(before), cast(after)) for before, after in sides)
+
+def profiles_of(
+    x: Array, axes: Sequence[PaddedAxis], sides: Sides, name: str = "boundary"
+) -> dict[Side, Array]:
+    """Return the profiles of the sides that have a depth, each one long on its own axis.
+
+    ``x`` gives the chunk type and the dtype, and ``axes`` the shape.
+    """
+    return {
+        Side(number, end): _profile_array(value.values, x, axes, number, name)
+        for number, (axis, pair) in enumerate(zip(axes, sides, strict=True))
+        for end, value in enumerate(pair)
+        if isinstance(value, Profile) and axis.depth[end]
+    }
+
+
+def _profile_array(values: Any, x: Array, axes: Sequence[PaddedAxis], own: int, name: str) -> Array:
+    name = f"the Profile in {name} for axis {own}"
+    require_known_chunks(x, "x")
+    array = _profile_values(values, x.dtype, name)
+    if not on_host(meta_of(array)):
+        require_same_device(x=x, profile=array)
+    require_known_chunks(array, "Profile.values")
+    given, ndim = array.shape, len(axes)
+    if array.ndim < ndim:
+        index: list[Any] = [*[None] * (ndim - 1 - array.ndim), *[slice(None)] * array.ndim]
+        index.insert(own, None)
+        array = array[tuple(index)]
+    full = [1 if number == own else axis.length for number, axis in enumerate(axes)]
+    if array.ndim > ndim or any(n not in (1, m) for n, m in zip(array.shape, full, strict=True)):
+        raise ValueError(
+            f"{name} has shape {given}, but must broadcast to the other axes' "
+            f"{(*full[:own], *full[own + 1 :])}; give each axis its own, as in {{axis: profile}}"
+        )
+    for number, (n, axis) in enumerate(zip(array.shape, axes, strict=True)):
+        if not n and len(axis.grow(range(0))):
+            raise ValueError(
+                f"{name} has no values for the ghost cells of axis {number}, which is empty; "
+                "use a constant"
+            )
+    return array
+
+
+def _profile_values(values: Any, dtype: np.dtype, name: str) -> Array:
+    """Return a profile's values as a Dask array, if ``dtype`` can hold them."""
+    in_memory = not (is_array(values) or on_device(values) or getattr(values, "chunks", None))
+    if in_memory:
+        values = np.asanyarray(values)
+    kind = np.dtype(values.dtype).kind
+    if kind == "O" or (kind != dtype.kind and kind not in "biufc"):
+        raise TypeError(f"{name} must hold values for dtype {dtype}, but has dtype {values.dtype}")
+    array = as_dense(values, name)
+    if in_memory and kind in "biuf":
+        for extreme in (values.min(), values.max()) if values.size else ():
+            _cast(extreme.item(), dtype, f"in {name}, the value")
+    elif not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise ValueError(
+            f"{name} has dtype {array.dtype}, which does not fit dtype {dtype}; "
+            "cast it or the array with astype"
+        )
+    return array

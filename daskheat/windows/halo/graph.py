@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import Chunks
 from daskheat.indexing.pieces import Index, boxes, worth_cutting
 from daskheat.windows.halo.kernels import Constants, Recipe, cut_edges, walls_of
-from daskheat.windows.halo.plan import Filling
+from daskheat.windows.halo.plan import Filling, Frame, PaddedAxis, Side, fill_profile
 
 _Block = tuple[int, ...]
 
@@ -38,6 +38,20 @@ class Store(NamedTuple):
         return [sizes[i] for sizes, i in zip(self.chunks, block, strict=True)]
 
 
+#: Where each side's profile is, and how each block reads it along each axis.
+ProfileReads = Mapping[Side, tuple[Store, Sequence[Sequence[Filling]]]]
+
+
+def profile_reads(
+    profiles: Mapping[Side, Array], axes: Sequence[PaddedAxis], frames: Sequence[Sequence[Frame]]
+) -> ProfileReads:
+    """Return how blocks that hold ``frames`` read the ``profiles`` of an array."""
+    return {
+        side: (Store.of(values), fill_profile(axes, side, frames, values.chunks))
+        for side, values in profiles.items()
+    }
+
+
 def exchange(
     graph: Graph,
     label: str,
@@ -45,6 +59,7 @@ def exchange(
     store: Store,
     fillings: Sequence[Sequence[Filling]],
     constants: Constants = (),
+    profiles: ProfileReads | None = None,
 ) -> Iterator[tuple[Recipe, List]]:
     """Yield a recipe and its inputs for each block of the grid ``fillings``, in C order.
 
@@ -54,7 +69,8 @@ def exchange(
     reads = [list(boxes([filling.pieces for filling in block])) for block in grid]
     wanted = [_strips(store, block_reads) for block_reads in reads]
     bundles = _cut_edges(graph, label, tag, store, wanted)
-    for block, block_reads, strips in zip(grid, reads, wanted, strict=True):
+    indices = product(*(range(len(row)) for row in fillings))
+    for index, block, block_reads, strips in zip(indices, grid, reads, wanted, strict=True):
         numbers: dict[TaskRef, int] = {}
         copies = []
         member: int | None
@@ -66,7 +82,25 @@ def exchange(
                 ref, member = store.ref(*chunk), store.member
             copies.append((numbers.setdefault(ref, len(numbers)), member, source, target))
         shape = tuple(None if math.isnan(filling.size) else filling.size for filling in block)
-        yield Recipe(shape, copies, walls_of(block, constants)), List(*numbers)
+        walls = [] if 0 in shape else walls_of(block, constants)
+        layers = {
+            side: _profile_recipe(*profiles[side], index, numbers)
+            for _, side in walls
+            if profiles and isinstance(side, Side)
+        }
+        yield Recipe(shape, copies, walls, layers), List(*numbers)
+
+
+def _profile_recipe(
+    store: Store, fillings: Sequence[Sequence[Filling]], index: _Block, numbers: dict[TaskRef, int]
+) -> Recipe:
+    """Return the recipe of one block's layer of a profile, adding its inputs to ``numbers``."""
+    layer = [row[i] for row, i in zip(fillings, index, strict=True)]
+    copies = [
+        (numbers.setdefault(store.ref(*chunk), len(numbers)), store.member, source, target)
+        for chunk, source, target in boxes([filling.pieces for filling in layer])
+    ]
+    return Recipe(tuple(filling.size for filling in layer), copies, walls_of(layer, ()))
 
 
 def _hashable(source: Index) -> tuple[Any, ...]:

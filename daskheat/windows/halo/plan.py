@@ -8,10 +8,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from daskheat.indexing.cuts import Sizes, edges, spans
+from daskheat.indexing.cuts import Chunks, Sizes, edges, spans
 from daskheat.indexing.pieces import Piece, cover
 
-RULES = ("periodic", "reflect", "mirror", "nearest", "none")
+RULES = ("periodic", "reflect", "mirror", "odd", "nearest", "none")
+#: The rule of a side whose ghost cells are given, by a constant or by a profile.
 CONSTANT = "constant"
 
 #: Sorted, disjoint ranges of cells, which a block holds one after the other.
@@ -44,6 +45,14 @@ class GhostRun(NamedTuple):
     cells: range
     backwards: bool
     target: slice
+    negated: bool = False
+
+
+class Side(NamedTuple):
+    """The start (0) or the end (1) of an axis."""
+
+    axis: int
+    end: int
 
 
 class Filling(NamedTuple):
@@ -52,6 +61,8 @@ class Filling(NamedTuple):
     size: int
     pieces: tuple[Piece, ...]
     walls: tuple[tuple[int, slice], ...] = ()
+    #: The places whose cells change sign once they are copied.
+    negated: tuple[slice, ...] = ()
 
 
 def _runs(axis: PaddedAxis, frame: Frame) -> Iterator[GhostRun | tuple[int, slice]]:
@@ -63,12 +74,12 @@ def _runs(axis: PaddedAxis, frame: Frame) -> Iterator[GhostRun | tuple[int, slic
             side = int(at >= 0)
             rule = "periodic" if 0 <= at < n else axis.rules[side]
             room = (cells.stop if side else min(cells.stop, 0)) - at
-            if rule in (CONSTANT, "nearest") or (n == 1 and at != 0):
+            if rule in (CONSTANT, "nearest") or (n == 1 and at != 0 and rule != "odd"):
                 count, target = room, slice(offset, offset + room)
                 edge = range(n - 1, n) if side else range(1)
                 yield (side, target) if rule == CONSTANT else GhostRun(edge, False, target)
             else:
-                period = {"periodic": n, "reflect": 2 * n, "mirror": 2 * n - 2}[rule]
+                period = {"periodic": n, "mirror": 2 * n - 2}.get(rule, 2 * n)
                 phase = at % period
                 if phase < n:
                     count = min(room, n - phase)
@@ -77,7 +88,8 @@ def _runs(axis: PaddedAxis, frame: Frame) -> Iterator[GhostRun | tuple[int, slic
                     count = min(room, period - phase)
                     first = period - phase - count + (rule == "mirror")
                 target = slice(offset, offset + count)
-                yield GhostRun(range(first, first + count), phase >= n, target)
+                negated = rule == "odd" and phase >= n
+                yield GhostRun(range(first, first + count), phase >= n, target, negated)
             at += count
             offset += count
 
@@ -87,12 +99,14 @@ def _reverse(cut: slice) -> slice:
 
 
 def _fill(axis: PaddedAxis, frame: Frame, bounds: Sequence[int], stretch: bool = False) -> Filling:
-    pieces, walls = [], []
+    pieces, walls, negated = [], [], []
     for run in _runs(axis, frame):
         if not isinstance(run, GhostRun):
             walls.append(run)
             continue
-        cells, backwards, target = run
+        cells, backwards, target, _ = run
+        if run.negated:
+            negated.append(target)
         if stretch or len(cells) == 1:
             cell = 0 if stretch else cells.start
             pieces.append(cover(bounds, cell, cell + 1)[0]._replace(target=target))
@@ -102,13 +116,30 @@ def _fill(axis: PaddedAxis, frame: Frame, bounds: Sequence[int], stretch: bool =
                 pieces.append(Piece(chunk, _reverse(source), place))
         else:
             pieces += cover(bounds, cells.start, cells.stop, target.start)
-    return Filling(sum(map(len, frame)), tuple(pieces), tuple(walls))
+    return Filling(sum(map(len, frame)), tuple(pieces), tuple(walls), tuple(negated))
 
 
 def fill_from_chunks(axis: PaddedAxis, frames: Iterable[Frame], sizes: Sizes) -> list[Filling]:
     """Fill each frame from chunks of ``sizes``, broadcasting an axis of one cell."""
     bounds = edges(sizes)
     return [_fill(axis, frame, bounds, bounds[-1] != axis.length) for frame in frames]
+
+
+def fill_profile(
+    axes: Sequence[PaddedAxis], side: Side, frames: Sequence[Sequence[Frame]], chunks: Chunks
+) -> list[list[Filling]]:
+    """Fill each block's one layer of the profile on ``side``, from a profile in ``chunks``."""
+    fillings = []
+    for number, (axis, row, sizes) in enumerate(zip(axes, frames, chunks, strict=True)):
+        if number == side.axis:
+            layer = PaddedAxis(1, (0, 0), ("none", "none"))
+            fillings.append(fill_from_chunks(layer, [(range(1),)], sizes) * len(row))
+            continue
+        # A later axis negates its ghost cells in the block itself, the profile's among them.
+        instead = {CONSTANT: "nearest", "odd": "odd" if number < side.axis else "reflect"}
+        before, after = (instead.get(rule, rule) for rule in axis.rules)
+        fillings.append(fill_from_chunks(axis._replace(rules=(before, after)), row, sizes))
+    return fillings
 
 
 def _position(frame: Frame, cell: int) -> int:

@@ -1,14 +1,19 @@
 """Time-stepped stencils that take several steps for each exchange of ghost cells."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
-from daskheat.backends.chunks import on_host
-from daskheat.core.adapter import Array, meta_like, meta_of
+import numpy as np
+
+from daskheat.backends.chunks import on_device, on_host
+from daskheat.core.adapter import Array, is_dask_collection, meta_like, meta_of
 from daskheat.core.arguments import (
     as_choice,
     as_dense,
+    as_flag,
     as_int,
     require_known_chunks,
     require_same_device,
@@ -18,7 +23,9 @@ from daskheat.core.kinds import is_array, keeps_kind
 from daskheat.windows.arguments import parameter_names
 from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.boundaries import Depths, Sides
-from daskheat.windows.stencil.graph import add_result, add_rounds
+from daskheat.windows.halo.plan import PaddedAxis
+from daskheat.windows.stencil.check import check_reach
+from daskheat.windows.stencil.graph import Operand, add_result, add_rounds, empty_snapshots
 from daskheat.windows.stencil.kernels import Scheme
 from daskheat.windows.stencil.plan import DEVICE, HOST, plan_stencil
 
@@ -35,6 +42,9 @@ def stencil(
     field_boundary: Any = None,
     first_step: int = 0,
     steps_per_exchange: int | str = "auto",
+    every: int | None = None,
+    check: bool = False,
+    **kwargs: Any,
 ) -> Any:
     """Apply ``func`` ``steps`` times, with the ghost cells refilled before each.
 
@@ -66,11 +76,20 @@ def stencil(
     steps_per_exchange : int or "auto", optional
         How many steps one task takes, on a halo that many times as wide. ``"auto"`` weighs the
         repeated work against the cost of tasks, and joins small chunks meanwhile.
+    every : int, optional
+        Give the states after steps ``every``, ``2 * every`` and so on, along a new first axis.
+        Steps after the last of them are not taken.
+    check : bool, optional
+        Try ``func`` now, on small blocks of made-up values, and raise a `ValueError` if it reads
+        further than ``depth``. Nothing of ``x`` is computed.
+    **kwargs
+        Passed to ``func`` whole, in every call. Arrays that go with the cells belong in ``fields``.
 
     Returns
     -------
     dask.array.Array or tuple of dask.array.Array
-        Each array after the last step, in its own chunks.
+        Each array after the last step, in its own chunks. Under ``every`` it has a first axis of
+        length ``steps // every``, in chunks of one.
 
     See Also
     --------
@@ -93,6 +112,9 @@ def stencil(
     >>> rod = da.zeros(4, chunks=2)
     >>> dh.stencil(relax, rod, 1, {0: (100.0, 0.0)}, steps=200).compute().round(6)
     array([80., 60., 40., 20.])
+    >>> dh.stencil(relax, rod, 1, {0: (100.0, 0.0)}, steps=4, every=2, check=True).compute()
+    array([[50.  , 25.  ,  0.  ,  0.  ],
+           [62.5 , 37.5 , 12.5 ,  6.25]])
     """
     if not callable(func):
         raise TypeError(f"func must be callable, got {func!r}; it comes first, then x")
@@ -108,35 +130,101 @@ def stencil(
         as_choice(steps_per_exchange, "steps_per_exchange, unless an integer,", ["auto"])
     else:
         per_exchange = as_int(steps_per_exchange, "steps_per_exchange", 1)
-    inputs = [*arrays, *fields]
-    constants = [
-        boundaries.constants_of(own, array.dtype, "boundary" if i < count else "field_boundary")
-        for i, (own, array) in enumerate(zip(sides, inputs, strict=True))
+    every = None if every is None else as_int(every, "every", 1)
+    check, coupled = as_flag(check, "check"), isinstance(x, tuple)
+    operands = [
+        _padded(array, first, depths, own, "boundary" if i < count else "field_boundary")
+        for i, (array, own) in enumerate(zip([*arrays, *fields], sides, strict=True))
     ]
-    coupled = isinstance(x, tuple)
-    if not steps or not first.size:
-        return tuple(array.copy() for array in arrays) if coupled else first.copy()
+    takes_step = "step" in parameter_names(func)
+    func = _with_keywords(func, len(operands), takes_step, kwargs)
+    numbers = range(first_step, first_step + steps - steps % (every or 1))
+    if not numbers or not first.size:
+        same = [empty_snapshots(a, steps // every) if every else a.copy() for a in arrays]
+        return tuple(same) if coupled else same[0]
 
-    axes = [boundaries.padded_axes(first, depths, own) for own in sides]
+    inputs, axes, constants, profiles = zip(*operands, strict=True)
+    between = every or steps
     plan = plan_stencil(
         first.chunks,
         [sum(pair) for pair in depths],
-        steps,
+        between,
         per_exchange,
         budget_of(first.dtype, *inputs).of(sum(array.dtype.itemsize for array in arrays)),
         HOST if on_host(meta_of(first)) else DEVICE,
     )
     metas = tuple(map(meta_like, inputs))
-    takes_step = "step" in parameter_names(func)
     scheme = Scheme(metas, axes[:count], constants[:count], plan.tile, takes_step, coupled)
-    numbers = range(first_step, first_step + steps)
-    graph = Graph(inputs, "stencil", func, axes, constants, count, coupled, first_step, steps, plan)
-    stores = add_rounds(graph, func, scheme, plan, numbers, inputs, axes, constants)
+    if check:
+        check_reach(func, scheme, operands, numbers)
+    graph = Graph(
+        [*inputs, *(values for own in profiles for values in own.values())],
+        *("stencil", func, axes, constants, count, coupled, first_step, len(numbers), every, plan),
+    )
     labels = [f"stencil-{i}" for i in range(count)] if coupled else ["stencil"]
-    for label, array, store in zip(labels, arrays, stores, strict=True):
-        add_result(graph, label, array, store)
-    results = tuple(map(graph.array, labels, (array.chunks for array in arrays), metas))
+    rounds = add_rounds(graph, func, scheme, plan, numbers, between, operands)
+    for snapshot, stores in enumerate(rounds):
+        for label, array, store in zip(labels, arrays, stores, strict=True):
+            add_result(graph, label, array, store, snapshot if every else None)
+    lead = [(1,) * (steps // every)] if every else []
+    results = tuple(map(graph.array, labels, ((*lead, *a.chunks) for a in arrays), metas))
     return results if coupled else results[0]
+
+
+def _padded(array: Array, first: Array, depths: Depths, sides: Sides, name: str) -> Operand:
+    """Return an array that is padded to the shape of ``first`` and its ghost cells."""
+    constants = boundaries.constants_of(sides, array.dtype, name)
+    # An array without cells takes no steps, so no rule needs to extend it.
+    rules = map(boundaries.rules_of, sides)
+    axes = tuple(map(PaddedAxis, first.shape, depths, rules))
+    boundaries.require_signed(axes, array.dtype, name)
+    profiles = boundaries.profiles_of(array, axes, sides, name) if first.size else {}
+    return Operand(array, axes, constants, profiles)
+
+
+def _holds_lazy(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return any(map(_holds_lazy, value))
+    return is_array(value) or (not isinstance(value, type) and is_dask_collection(value))
+
+
+def _with_keywords(
+    func: Callable[..., Any], blocks: int, takes_step: bool, kwargs: Mapping[str, Any]
+) -> Callable[..., Any]:
+    """Return ``func`` with its keyword arguments, if it can be called with them and the blocks."""
+    if takes_step and "step" in kwargs:
+        raise TypeError(
+            f"func's step gets each step's number, so it cannot be {kwargs['step']!r}; "
+            "pass steps= or first_step=, or rename that parameter"
+        )
+    for name, value in kwargs.items():
+        if _holds_lazy(value):
+            raise TypeError(
+                f"the keyword argument {name} is lazy, so every call of func would compute it; "
+                "pass it in fields, or compute it first"
+            )
+    keywords = [*kwargs, *["step"] * takes_step]
+    try:
+        # A wrapper may supply some of the arguments of the function that it wraps.
+        signature = inspect.signature(func, follow_wrapped=False)
+    except (TypeError, ValueError):  # Compiled functions may have no signature.
+        signature = None
+    try:
+        if signature is not None:
+            signature.bind(*range(blocks), **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise TypeError(
+            f"func cannot take the {blocks} block(s) of x and fields, and the keyword arguments "
+            f"{keywords}: {error}. Keywords that stencil does not know go to func"
+        ) from None
+    # Copies keep the values that the key stands for, whatever the caller does later.
+    kept = {
+        name: value.copy() if isinstance(value, np.ndarray) or on_device(value) else value
+        for name, value in sorted(kwargs.items())
+    }
+    return partial(func, **kept) if kept else func
 
 
 def _operands(x: Any, fields: Any) -> tuple[list[Array], list[Array]]:

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, is_dense, namespace
-from daskheat.windows.halo.kernels import Constants, Recipe, build_block, rebuild_block
-from daskheat.windows.halo.plan import Frame, PaddedAxis, crop, refill, step_frames
+from daskheat.windows.halo.kernels import (
+    Constants,
+    Recipe,
+    build_block,
+    build_profiles,
+    rebuild_block,
+)
+from daskheat.windows.halo.plan import Frame, PaddedAxis, Side, crop, refill, step_frames
 from daskheat.windows.plan.geometry import place_in
 from daskheat.windows.remedies import result_remedy
 from daskheat.windows.stencil.plan import tile_spans
@@ -44,12 +51,13 @@ def advance_block(
     One tile goes through all the steps before the next, and so stays in the cache.
     """
     padded = list(map(build_block, scheme.metas, recipes, results))
+    layers = list(map(build_profiles, scheme.metas[: len(scheme.axes)], recipes, results))
     held = [scheme.frames(axis, span, len(steps))[0] for axis, span in enumerate(cells)]
     shape = tuple(map(len, cells))
     blocks = [namespace(m).empty(shape, dtype=m.dtype) for m in scheme.metas[: len(scheme.axes)]]
     for tile in product(*map(tile_spans, cells, scheme.tile)):
         target = tuple(map(place_in, tile, cells))
-        stepped = _advance_tile(func, scheme, padded, held, tile, steps)
+        stepped = _advance_tile(func, scheme, padded, layers, held, tile, steps)
         for block, values in zip(blocks, stepped, strict=True):
             block[target] = values
     return tuple(blocks) if scheme.returns_tuple else blocks[0]
@@ -59,6 +67,7 @@ def _advance_tile(
     func: Callable[..., Any],
     scheme: Scheme,
     padded: Sequence[Chunk],
+    layers: Sequence[dict[Side, Chunk]],
     held: Sequence[Frame],
     tile: Sequence[range],
     steps: range,
@@ -73,18 +82,48 @@ def _advance_tile(
         # read-only, shared between the arrays, or not ours at all.
         if number:
             state = [
-                rebuild_block(block, list(map(refill, axes, previous, frames)), constants)
-                for block, axes, constants in zip(state, scheme.axes, scheme.constants, strict=True)
+                rebuild_block(
+                    state[i],
+                    list(map(refill, scheme.axes[i], previous, frames)),
+                    scheme.constants[i],
+                    partial(_layer, layers[i], held, frames),
+                )
+                for i in range(count)
             ]
         else:
             state = [rebuild_block(x, list(map(crop, held, frames))) for x in padded[:count]]
         fields = [_read_only(field, held, frames) for field in padded[count:]]
-        shape = state[0].shape
-        result = func(*state, *fields, **({"step": step} if scheme.takes_step else {}))
-        state = _checked(result, scheme, shape)
+        state = take_step(func, scheme, state, fields, step)
         previous = frames
     inner = tuple(crop(f, (span,)).pieces[0].source for f, span in zip(previous, tile, strict=True))
     return [block[inner] for block in state]
+
+
+def take_step(
+    func: Callable[..., Any],
+    scheme: Scheme,
+    state: Sequence[Chunk],
+    fields: Sequence[Chunk],
+    step: int,
+) -> Sequence[Chunk]:
+    """Call ``func`` once, and return its blocks if they are like those of ``state``."""
+    shape = state[0].shape
+    result = func(*state, *fields, **({"step": step} if scheme.takes_step else {}))
+    return _checked(result, scheme, shape)
+
+
+def _layer(
+    layers: dict[Side, Chunk], held: Sequence[Frame], frames: Sequence[Frame], side: Side
+) -> Chunk:
+    """Cut ``frames`` out of the layer of a profile."""
+    fillings = list(map(crop, held, frames))
+    fillings[side.axis] = crop((range(1),), (range(1),))
+    return rebuild_block(layers[side], fillings)
+
+
+def with_step_axis(block: Chunk) -> Chunk:
+    """Return a block as one snapshot."""
+    return block[None]
 
 
 def _read_only(field: Chunk, held: Sequence[Frame], frames: Sequence[Frame]) -> Chunk:

@@ -1,7 +1,7 @@
 """How a stencil's work is cut: blocks for tasks, tiles for the cache, steps for each exchange."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from daskheat.indexing.budget import Budget
@@ -37,6 +37,16 @@ class Plan(NamedTuple):
     chunks: Chunks
     tile: tuple[int, ...]
     steps: int
+
+    def runs(self, numbers: range, every: int) -> Iterator[range]:
+        """Yield the steps of each round. One ends after ``every`` so many of ``numbers``.
+
+        >>> list(Plan((), (), 2).runs(range(1, 7), 3))
+        [range(1, 3), range(3, 4), range(4, 6), range(6, 7)]
+        """
+        for start in range(0, len(numbers), every):
+            between = numbers[start : start + every]
+            yield from (between[at : at + self.steps] for at in range(0, every, self.steps))
 
 
 def plan_stencil(

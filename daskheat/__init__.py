@@ -19,7 +19,7 @@ from daskheat.tiles.square_diag_tiles import SquareDiagTiles
 from daskheat.windows.fold.api import fold
 from daskheat.windows.halo.api import halo, trim
 from daskheat.windows.mapping.api import map_windows
-from daskheat.windows.rolling.api import reduce_windows
+from daskheat.windows.rolling.api import reduce_windows, rolling
 from daskheat.windows.stencil.api import stencil
 from daskheat.windows.unfold.api import unfold
 
@@ -44,6 +44,7 @@ __all__ = [
     "reduce_scatter",
     "reduce_windows",
     "resplit",
+    "rolling",
     "split_axis",
     "stencil",
     "to_cpu",

@@ -5,8 +5,9 @@ import xarray as _xarray
 from daskheat.interop.xarray.accessor import DataArrayHeat
 from daskheat.interop.xarray.dataset import DatasetHeat
 from daskheat.interop.xarray.eof.result import EOF
+from daskheat.interop.xarray.rolling import Rolling
 
-__all__ = ["EOF", "DataArrayHeat", "DatasetHeat"]
+__all__ = ["EOF", "DataArrayHeat", "DatasetHeat", "Rolling"]
 
 _xarray.register_dataarray_accessor("heat")(DataArrayHeat)
 _xarray.register_dataset_accessor("heat")(DatasetHeat)

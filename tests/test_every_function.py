@@ -81,6 +81,10 @@ CASES = {
         lambda x: tuple(dh.reduce_windows(x, op, 0, 3, 2) for op in ("max", "nanmean", "std")),
         tuple(op(windows(A, 3, 0)[::2], axis=-1) for op in (np.max, np.mean, np.std)),
     ),
+    "rolling": (
+        lambda x: tuple(dh.rolling(x, op, 1, 3)[:, 2:] for op in ("std", "median")),
+        tuple(op(windows(A, 3, 1), axis=-1) for op in (np.std, np.median)),
+    ),
     "map_windows": (
         lambda x: dh.map_windows(lambda batch: batch.sum(axis=1), x, (1, 0), (3, 2)),
         windows(A, (3, 2), (1, 0)).sum(axis=2),

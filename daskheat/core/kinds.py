@@ -116,8 +116,8 @@ def as_array(x: Any) -> Array:
     if type(x).__module__.startswith("xarray") and is_array(getattr(x, "data", None)):
         return as_array(x.data)
     x = _with_classic_members(x)
-    if isinstance(x, np.matrix):
-        # It holds nothing that a plain array lacks, and rechunk would not keep its type.
+    if isinstance(x, np.matrix) or type(x).__module__.partition(".")[0] == "pandas":
+        # Neither works as a chunk, and both hold no values that a plain array lacks.
         x = np.asarray(x)
     if on_device(x):
         # Dask would download it to make a name.

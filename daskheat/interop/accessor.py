@@ -34,7 +34,7 @@ from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, s
 from daskheat.windows.fold.api import fold
 from daskheat.windows.halo.api import halo, trim
 from daskheat.windows.mapping.api import map_windows
-from daskheat.windows.rolling.api import reduce_windows
+from daskheat.windows.rolling.api import reduce_windows, rolling
 from daskheat.windows.stencil.api import stencil
 from daskheat.windows.unfold.api import unfold
 
@@ -99,6 +99,7 @@ class HeatAccessor:
     reduce_windows = _method(reduce_windows)
     regress = _method(regress)
     resplit = _method(resplit)
+    rolling = _method(rolling)
     slogdet = _method(slogdet)
     solve = _method(solve)
     solve_triangular = _method(solve_triangular)

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from daskheat.backends.copies import Placements
-from daskheat.core.adapter import Array, List, block_of, meta_like
+from daskheat.core.adapter import Array, List, block_of, inline, meta_like
 from daskheat.core.graph import Graph, budget_of
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, edges, spans
+from daskheat.indexing.cuts import Chunks, cut_evenly, edges, spans
 from daskheat.indexing.pieces import Piece, boxes, cover
-from daskheat.windows.kernels import join_block
+from daskheat.windows.kernels import join_block, nan_chunk
 from daskheat.windows.plan.geometry import WindowRun, Windows
 
 
 class WindowSource:
-    """The array that windows are read from.
+    """The array that windows are read from, perhaps with so many cells of NaN around some axes.
 
     Attributes
     ----------
@@ -28,13 +29,19 @@ class WindowSource:
         The size limit for a block, with unknown sizes counted in the same way.
     """
 
-    def __init__(self, x: Array) -> None:
-        self._x = x
+    def __init__(self, x: Array, padding: Mapping[int, tuple[int, int]] | None = None) -> None:
+        self._x, self._firsts = x, [0] * x.ndim
         self._unknown = [axis for axis, length in enumerate(x.shape) if math.isnan(length)]
         self.chunks: Chunks = tuple(
             (1,) * len(sizes) if axis in self._unknown else tuple(map(int, sizes))
             for axis, sizes in enumerate(x.chunks)
         )
+        if padding:
+            padded = list(self.chunks)
+            for axis, widths in padding.items():
+                before, after = (cut_evenly(n, max(padded[axis])) for n in widths)
+                padded[axis], self._firsts[axis] = before + padded[axis] + after, len(before)
+            self.chunks = tuple(padded)
         self.bounds = [edges(sizes) for sizes in self.chunks]
         if self._unknown:
             # Bytes are unknown, so only the growth over an input chunk can be bounded.
@@ -86,8 +93,17 @@ class WindowSource:
         """
         reads = []
         for index, source, target in boxes(pieces):
-            cells = math.prod(map(tuple.__getitem__, self.chunks, index))
-            reads.append((block_of(self._x, *index), source, target, cells))
+            shape = tuple(map(tuple.__getitem__, self.chunks, index))
+            own = tuple(map(int.__sub__, index, self._firsts))
+            nearest = tuple(
+                min(max(i, 0), n - 1) for i, n in zip(own, self._x.numblocks, strict=True)
+            )
+            chunk: Any = block_of(self._x, *nearest)
+            if own != nearest:
+                sizes = tuple(None if a in self._unknown else n for a, n in enumerate(shape))
+                like = chunk if self._unknown else meta_like(self._x)
+                chunk, shape = inline(nan_chunk, like, sizes), (0,)
+            reads.append((chunk, source, target, math.prod(shape)))
         placements, refs = graph.read(label, reads, self._x.itemsize)
         return tuple(placements), List(*refs)
 

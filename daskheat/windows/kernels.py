@@ -18,6 +18,12 @@ def window_view(chunk: Chunk, widths: Sequence[int], axes: Sequence[int]) -> Chu
     return namespace(chunk).lib.stride_tricks.as_strided(chunk, (*counts, *widths), strides)
 
 
+def nan_chunk(like: Chunk, sizes: Sequence[int | None]) -> Chunk:
+    """Return a chunk of NaN that takes no memory. A size of ``None`` is that of ``like``."""
+    xp, shape = namespace(like), [like.shape[a] if n is None else n for a, n in enumerate(sizes)]
+    return xp.broadcast_to(xp.full((), float("nan"), like.dtype), shape)
+
+
 def gather_extent(placements: Placements, chunks: Sequence[Chunk]) -> Chunk:
     """Return the box that the pieces span, **for reading only**: a lone piece is a view.
 

@@ -86,3 +86,9 @@ def test_what_cannot_be_fitted_is_named():
     x[0, -1] = np.nan
     with pytest.raises(np.linalg.LinAlgError, match="NaN"):
         DMD().fit(x)
+
+
+def test_empty_chunks_and_noise_with_control():
+    x, control = random_data((50, 20)), random_data((1, 19), seed=1)
+    dmd = DMD().fit(da.from_array(x, ((30, 0, 20), (20,))), control)
+    assert (dmd.rank_, dmd.modes_.chunks[0]) == (18, (30, 0, 20))

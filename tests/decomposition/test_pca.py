@@ -195,3 +195,11 @@ def test_on_workers(client):
 def test_bad_arguments(options, x, words):
     with pytest.raises(ValueError, match=words):
         PCA(**options).fit(x)
+
+
+def test_the_noise_beside_one_dominant_feature():
+    a = random_data((330, 400), "f")
+    a[:, 0] *= 1e5
+    ours, theirs = PCA(2, svd_solver="randomized").fit(a), reference(a, 2)
+    np.testing.assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=1e-5)
+    assert ours.noise_variance_ == pytest.approx(theirs.noise_variance_, rel=1e-4)

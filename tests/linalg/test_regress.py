@@ -160,3 +160,9 @@ def test_lazy_weights_are_checked_when_computed():
     fit = linalg.regress(np.ones((4, 1)), np.ones(4), weights=da.full(4, np.nan))
     with pytest.raises(ValueError, match="finite"):
         fit.coef.compute()
+
+
+def test_pandas_input():
+    data = sm.datasets.longley.load()
+    found = linalg.regress(data.exog, data.endog).coef.compute()
+    np.testing.assert_allclose(found, sm.OLS(data.endog, data.exog).fit().params, rtol=1e-8)

@@ -1,184 +1,170 @@
-import warnings
+"""`rolling` against NumPy on padded windows, and pandas; and its compiled loops' exactness."""
 
-import dask
+import os
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.windows.rolling.kernels import blocks
-from tests.support.graphs import largest_result, no_compute
-from tests.support.strategies import DTYPES, chunkings, random_data, seeds, shapes
+from daskheat.windows.rolling.kernels import blocks, direct
+from tests.support.graphs import no_compute
+from tests.support.matrices import chunk_size
+from tests.support.spies import calls_to, labels_of
+from tests.support.strategies import chunkings, random_data, seeds, shapes
 
-OPS = [nan + op for nan in ("", "nan") for op in ("sum", "mean", "min", "max", "var", "std")]
+OPS = "sum", "mean", "min", "max", "var", "std", "median", "quantile", "count"
 
 
-def oracle(a, op, axes, sizes, steps, **options):
-    view = np.lib.stride_tricks.sliding_window_view(a, sizes, axes)
-    cuts = dict(zip(axes, steps, strict=True))
-    view = view[tuple(slice(None, None, cuts.get(axis)) for axis in range(a.ndim))]
+def oracle(a, op, axes, sizes, center=False, min_periods=None, weights=None, **options):
+    widths = [(0, 0)] * a.ndim
+    for axis, size, centred in zip(axes, sizes, np.broadcast_to(center, len(axes)), strict=True):
+        widths[axis] = (size // 2, (size - 1) // 2) if centred else (size - 1, 0)
+    padded = np.pad(a.astype(np.result_type(a, float)), widths, constant_values=np.nan)
+    view = np.lib.stride_tricks.sliding_window_view(padded, sizes, axes).reshape(*a.shape, -1)
+    count = (view == view).sum(axis=-1)
     with warnings.catch_warnings(action="ignore"):
-        return getattr(np, op)(view, axis=tuple(range(a.ndim, view.ndim)), **options)
-
-
-def check(device, a, chunks, op, *windows, **options):
-    x = device.array(a, chunks)
-    with no_compute(), warnings.catch_warnings(action="error"):
-        lazy = dh.reduce_windows(x, op, *windows, **options)
-    with warnings.catch_warnings(action="error"):
-        result, after = device.compute_all(lazy, x)
-    np.testing.assert_array_equal(after, a)
-    assert result.dtype == oracle(a, op, *windows, **options).dtype
-    wide = a.astype(np.promote_types(a.dtype, "f8")) if a.dtype.kind in "fc" else a
-    expected = oracle(wide, op, *windows, **options)
-    assert result.shape == expected.shape
-    if result.dtype.kind in "fc":
-        tolerance = max(1e-12, np.finfo(result.dtype).eps)
-        np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
-    else:
-        np.testing.assert_array_equal(result, expected)
+        if weights is not None:
+            total = (view == view) @ weights.ravel() if op == "mean" else 1
+            found = np.nan_to_num(view) @ weights.ravel() / total
+        else:
+            found = count if op == "count" else getattr(np, f"nan{op}")(view, axis=-1, **options)
+    return np.where(count >= (min_periods or np.prod(sizes)), found, np.nan)
 
 
 @pytest.mark.parametrize("op", OPS)
 @settings(max_examples=20)
 @given(data=st.data(), seed=seeds)
-def test_equals_numpy(device, op, data, seed):
-    shape = data.draw(st.one_of(shapes(1, 1, 1, 90), shapes(2, 2, 1, 14), shapes(3, 3, 1, 5)))
-    a = random_data(shape, data.draw(st.sampled_from([*DTYPES, "float16", "float64"])), seed)
+def test_equals_numpy_on_padded_windows(device, op, data, seed):
+    shape = data.draw(st.one_of(shapes(1, 1, 1, 40), shapes(2, 2, 1, 14), shapes(3, 3, 1, 5)))
+    dtypes = ["f8", "f4", "i2", "?", *(["c16"] if op in ("sum", "mean", "std") else [])]
+    a, rng = (
+        random_data(shape, data.draw(st.sampled_from(dtypes)), seed),
+        np.random.default_rng(seed),
+    )
     if a.dtype.kind in "fc":
-        a[np.random.default_rng(seed).random(shape) < (0.4 if "nan" in op else 0.01)] = np.nan
-    axes = data.draw(st.lists(st.integers(0, a.ndim - 1), min_size=1, unique=True))
-    sizes = [data.draw(st.integers(1, shape[axis])) for axis in axes]
-    steps = [data.draw(st.sampled_from([1, 1, 2, 3, 5, 8])) for _ in axes]
-    options = {"ddof": data.draw(st.integers(0, 2))} if op[-3:] in ("var", "std") else {}
-    with dask.config.set({"array.chunk-size": data.draw(st.sampled_from(["128MiB", "64B"]))}):
-        check(device, a, data.draw(chunkings(shape, 3)), op, axes, sizes, steps, **options)
+        a[rng.random(shape) < 0.2] = np.nan
+    axes = data.draw(st.lists(st.integers(0, a.ndim - 1), min_size=1, max_size=2, unique=True))
+    sizes = [data.draw(st.integers(1, 2 * shape[axis] + 2)) for axis in axes]
+    options = {"center": [data.draw(st.booleans()) for _ in axes]}
+    options["min_periods"] = data.draw(st.sampled_from([None, 1, min(3, int(np.prod(sizes)))]))
+    options |= {"var": {"ddof": 1}, "quantile": {"q": 0.3}}.get(op, {})
+    if op in ("sum", "mean") and data.draw(st.booleans()):
+        options["weights"] = rng.random(sizes) + 0.1
+    x = device.array(a, data.draw(chunkings(shape, 3)))
+    with no_compute(), chunk_size(data.draw(st.sampled_from([2**27, 64]))):
+        lazy = dh.rolling(x, op, axes, sizes, **options)
+    assert lazy.chunks == x.chunks
+    assert (lazy.dtype == "f4") == (a.dtype == "f4" and op != "count")
+    tolerance = max(1e-12, np.finfo(lazy.dtype).eps)
+    expected = oracle(a, op, axes, sizes, **options)
+    np.testing.assert_allclose(device.compute(lazy), expected, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("op", ["sum", "nanmean", "max", "nanmin", "var", "nanstd"])
-@pytest.mark.parametrize(("size", "step"), [(37, 1), (600, 1), (1101, 1), (450, 200), (64, 16)])
-def test_slabs_and_longer_windows(device, monkeypatch, op, size, step):
-    monkeypatch.setattr(blocks, "_HOST_SLAB", 64)
-    check(device, random_data((1500, 2)), (800, 2), op, [0], [size], [step])
+@pytest.mark.parametrize("q", [0, 0.2, 0.5, 1])
+@pytest.mark.parametrize(("size", "lanes"), [(1, 1), (2, 70), (31, 70), (31, 3), (200, 9)])
+def test_quantiles_equal_pandas_with_ties_and_gaps(size, lanes, q):
+    a = random_data((700, lanes)).round(1)
+    a[random_data(a.shape, seed=1) > 1] = a[300:520] = np.nan
+    found = dh.rolling(da.from_array(a, (250, -1)), "quantile", 0, size, min_periods=1, q=q)
+    expected = pd.DataFrame(a).rolling(size, min_periods=1).quantile(q)
+    np.testing.assert_allclose(found.compute(), expected, rtol=1e-14, atol=1e-15)
 
 
-@pytest.mark.parametrize("op", ["sum", "nanmean", "min", "std", "nanvar"])
-@pytest.mark.parametrize(
-    ("shape", "chunks", "sizes", "steps"),
-    [
-        ((90,), ((5, 0, 0, 1, 9, 0, *[5] * 15, 0),), [61], [1]),
-        ((90,), 4, [40], [40]),
-        ((20, 18), (3, 2), [14, 11], [2, 1]),
-        ((20, 18), (3, 9), [14, 4], [1, 3]),
-    ],
-)
-def test_windows_over_many_chunks(device, op, shape, chunks, sizes, steps):
-    a = random_data(shape)
-    if "nan" in op:
-        a[a > 0] = np.nan
-    with dask.config.set({"array.chunk-size": "64B"}):
-        check(device, a, chunks, op, range(a.ndim), sizes, steps)
+@pytest.mark.parametrize("lanes", [1, 9])
+@pytest.mark.parametrize("op", OPS[:7])
+def test_spikes_infinities_and_offsets_leave_no_trace(op, lanes):
+    a = random_data((300, lanes)) + 1e8
+    a[20], a[70], a[120:123], a[170:250] = 1e30, np.inf, -np.inf, 0
+    a[random_data(a.shape, seed=1) > 1.5] = np.nan
+    found = dh.rolling(da.from_array(a, (110, -1)), op, 0, 25, min_periods=1).compute()
+    np.testing.assert_allclose(found, oracle(a, op, [0], [25], min_periods=1), rtol=1e-12)
+    assert not found[195:250].any()
 
 
-@pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize(("size", "step", "chunks"), [(8, 1, 50), (12, 5, 50), (40, 1, 7)])
-def test_a_bad_value_leaves_no_trace(op, size, step, chunks):
-    a = random_data((120,))
-    touched = oracle(np.arange(120) == 47, "max", [0], [size], [step])
-
-    def run(values):
-        return dh.reduce_windows(da.from_array(values, chunks), op, 0, size, step).compute()
-
-    with dask.config.set({"array.chunk-size": "64B"}):
-        clean = run(a)
-        for bad in (np.nan, -np.inf, 1e18):
-            result = run(spoiled := np.where(np.arange(120) == 47, bad, a))
-            np.testing.assert_array_equal(result[~touched], clean[~touched])
-            np.testing.assert_allclose(result, oracle(spoiled, op, [0], [size], [step]), 1e-11)
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_a_long_window_keeps_its_digits_where_a_spike_is_the_anchor(lanes):
+    size, a = 200_000, random_data((400_000, lanes))
+    a[size - 1 : size + 1] = 1e9 / 3
+    found = dh.reduce_windows(da.from_array(a, -1), "var", 0, size)[::39_999].compute()
+    expected = [a[i : i + size].astype(np.longdouble).var(axis=0) for i in range(0, size, 39_999)]
+    np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-11)
 
 
-@pytest.mark.parametrize("op", ["var", "nanvar"])
-@pytest.mark.parametrize(("size", "step"), [(3, 1), (256, 1), (256, 16), (1500, 1)])
-def test_variance_keeps_its_digits(op, size, step):
-    a = random_data((2000,)) + 1e9
-    result = dh.reduce_windows(da.from_array(a, 700), op, 0, size, step).compute()
-    np.testing.assert_allclose(result, oracle(a - 1e9, op, [0], [size], [step]), rtol=1e-12)
-    assert not dh.reduce_windows(da.full(2000, 0.1), op, 0, size, step).compute().any()
+@pytest.mark.parametrize(("op", "tasks"), [("std", 10), ("median", 2)])
+def test_short_chunks_take_few_compiled_tasks(op, tasks, monkeypatch):
+    x, summaries = (
+        da.ones((100, 180, 360), chunks=(10, -1, -1), dtype="f"),
+        calls_to(monkeypatch, blocks, "slide"),
+    )
+    loops = calls_to(monkeypatch, direct, "_in_lanes")
+    lazy = dh.rolling(x, op, 0, 31, center=True)
+    assert labels_of(lazy).count(f"window-{op}") == tasks
+    lazy.blocks[3].compute()
+    assert loops
+    assert not summaries
 
 
-@pytest.mark.parametrize("dtype", ["m8[s]", "M8[D]", ">f8", "longdouble", "int8"])
-@pytest.mark.parametrize("op", OPS)
-def test_other_dtypes_follow_numpy(op, dtype):
-    a = random_data((20,), "int64").astype(dtype)
-    if a.dtype.kind in "mM":
-        a[5] = "NaT"
-    try:
-        expected = oracle(a, op, [0], [6], [2])
-    except TypeError:
-        with pytest.raises(TypeError, match=f"{op}.*astype"):
-            dh.reduce_windows(a, op, 0, 6, 2)
-        return
-    result = dh.reduce_windows(da.from_array(a, 7), op, 0, 6, 2).compute()
-    assert result.dtype == expected.dtype
-    if result.dtype.kind == "f":
-        np.testing.assert_allclose(result, expected, rtol=1e-13)
-    else:
-        np.testing.assert_array_equal(result, expected)
-
-
-def test_long_windows_keep_tasks_small_and_few():
-    a = random_data((200_000,), "uint8")
-    with dask.config.set({"array.chunk-size": "1KiB"}):
-        x = da.from_array(a, 4000)
-        assert largest_result(x.heat.reduce_windows("std", 0, 190_000)) <= 4 * 4000
-        lazy = dh.reduce_windows(da.zeros(10**7, chunks=10**4), "sum", 0, 5 * 10**6)
-    _, dependents = dask.core.get_deps(dict(lazy.dask))
-    assert sum(map(len, dependents.values())) < 20 * 1000
-
-
-@pytest.mark.parametrize("size", [2, 11])
-def test_other_axes_may_be_empty_or_unknown(size):
+def test_other_axes_may_be_empty_or_unknown():
     a = random_data((12, 6))
     x = da.from_array(a, 2)
-    with dask.config.set({"array.chunk-size": "8B"}):
-        assert dh.reduce_windows(x[:, :0], "var", 0, size).compute().shape == (13 - size, 0)
-        result = dh.reduce_windows(x[:, x[0] > 0], "var", 0, size).compute()
-    np.testing.assert_allclose(result, oracle(a[:, a[0] > 0], "var", [0], [size], [1]))
+    assert [dh.rolling(y, "var", 0, 3).compute().shape for y in (x[:, :0], x[:0])] == [
+        (12, 0),
+        (0, 6),
+    ]
+    found = dh.rolling(x[:, x[0] > 0], "median", 0, 5, center=True, min_periods=1).compute()
+    np.testing.assert_allclose(found, oracle(a[:, a[0] > 0], "median", [0], [5], True, 1))
 
 
 def test_keys_follow_the_arguments():
-    def names():
-        x = da.ones(9, chunks=4)
-        calls = [(op, 0, 3) for op in OPS] + [("sum", 0, 4), ("sum", 0, 3, 2)]
-        arrays = [dh.reduce_windows(x, *call) for call in calls]
-        return [y.name for y in (*arrays, dh.reduce_windows(x, "var", 0, 3, ddof=1))]
-
-    assert names() == names()
-    assert len(set(names())) == len(names())
+    x, long = da.ones(2000, chunks=700), np.ones(1500)
+    calls = [{}, {"center": True}, {"min_periods": 2}, {"weights": long}]
+    calls.append({"weights": np.where(np.arange(1500) == 700, 2, long)})
+    names = [[dh.rolling(x, "sum", 0, 1500, **call).name for call in calls] for _ in range(2)]
+    assert names[0] == names[1]
+    assert len(set(names[0])) == len(calls)
 
 
-def test_on_worker_processes(client):
-    a = random_data((600_000,))
-    result = dh.reduce_windows(da.from_array(a, 50_000), "mean", 0, 400_000, 20_000).compute()
-    np.testing.assert_allclose(result, oracle(a, "mean", [0], [400_000], [20_000]))
+@pytest.mark.slow
+def test_numba_comes_at_first_use_and_needs_no_place_to_write(tmp_path):
+    package = shutil.copytree(
+        Path(dh.__file__).parent, tmp_path / "daskheat", ignore=lambda *_: ["__pycache__"]
+    )
+    # Files in place of the cache's folders stop even root.
+    (package / "windows/rolling/kernels/compiled/__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    # Dask imports sparse if it can, and that imports numba.
+    code = "import sys; sys.modules['sparse'] = None; import daskheat as dh; "
+    code += "assert 'numba' not in sys.modules; "
+    code += "print(dh.rolling([1.0, 3], 'mean', 0, 2).compute()[1], dh.__file__)"
+    env = {**os.environ, "HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["2.0", str(package / "__init__.py")], done.stderr
 
 
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"op": "median"}, ValueError, "op must be one of.*median"),
-        ({"op": np.sum}, TypeError, "op must be"),
-        ({"size": 9}, ValueError, "size 9 is more than"),
-        ({"step": 0}, ValueError, "step must be at least 1"),
-        ({"ddof": "1"}, TypeError, "ddof"),
-        ({"ddof": np.nan}, ValueError, "ddof"),
-        ({"op": "sum", "ddof": 1}, ValueError, "ddof=1 applies only"),
-        ({"x": np.array(list("abc"))}, TypeError, "dtype <U1"),
-        ({"x": np.ma.ones(5)}, TypeError, "MaskedArray"),
+        ({"min_periods": 0}, ValueError, "min_periods must be at least 1"),
+        ({"min_periods": 4}, ValueError, "at most the window's 3"),
+        ({"op": "quantile", "q": -0.1}, ValueError, "from 0 to 1"),
+        ({"weights": [1, 2]}, ValueError, "weights"),
+        ({"op": "max", "weights": "hann"}, ValueError, "only with"),
+        ({"op": "nanmean"}, ValueError, "op must be"),
+        ({"center": "yes"}, TypeError, "center"),
+        ({"x": np.arange(4).astype("M8[D]")}, TypeError, "numbers"),
     ],
 )
 def test_bad_arguments_are_named(change, error, message):
     with pytest.raises(error, match=message):
-        dh.reduce_windows(**{"x": da.ones(8), "op": "var", "axis": 0, "size": 2} | change)
+        dh.rolling(**{"x": da.ones(8), "op": "mean", "axis": 0, "size": 3} | change)

@@ -24,6 +24,7 @@ from daskheat.decomposition._estimators import is_lazy
 from daskheat.decomposition._leading import leading_modes
 from daskheat.decomposition._masked_svd.graph import deciding_entries
 from daskheat.linalg._matmul.api import matmul
+from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.kernels.signs import phases_of
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
 
@@ -105,6 +106,9 @@ class DMD(BaseEstimator):
         if k > most:
             raise ValueError(f"rank must be at most {most} for x of shape {x.shape}, got {k}")
         given = [] if control is None else [_as_inputs(control, count - 1, or_more=1)]
+        if self.rank is None:
+            # Each input takes up a step, as each mode does.
+            k = max(1, min(k, count - 1 - sum(map(len, given))))
         dtype = (
             working_dtype(x, *given)
             if any(y.dtype.kind == "c" for y in given)
@@ -174,7 +178,9 @@ def _exact_modes(basis: Array, images: Array, values: Chunk, vectors: Chunk) -> 
         modes = modes + matmul(basis, vectors * is_zero)
     (modes,) = persist_together([modes])
     margins = as_array(xp.full((len(values), 1), eps**0.5))
-    sizes = reduce_axes(np.sum, abs(modes) ** 2, 0), deciding_entries(modes.T, margins)
+    rows = with_chunks(modes.T, 1, tuple(filter(None, modes.chunks[0])))
+    rows = with_chunks(rows, 0, (len(values),))
+    sizes = reduce_axes(np.sum, abs(modes) ** 2, 0), deciding_entries(rows, margins)
     squares, entries = compute_together(sizes)
     scales = squares[0] ** 0.5 * phases_of(entries[:, 0])
     return persist_together([modes / scales])[0], scales

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskheat.core.adapter import Array, block_of, map_blocks, meta_like, reduce_axes
+from daskheat.core.arguments import require_same_device
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._eof import kernels
@@ -42,9 +43,8 @@ def _whole(x: Array) -> Array:
 
 
 @pausing_gc()
-def _anomalies(a: Array, mean: Array, factor: Array, *, for_passes: bool) -> Array:
-    (m, n), dtype = a.shape, np.result_type(working_dtype(a), mean.dtype)
-    budget = tile_budget(dtype, a)
+def _anomalies(a: Array, mean: Array, factor: Array, dtype: np.dtype, *, for_passes: bool) -> Array:
+    (m, n), budget = a.shape, tile_budget(dtype, a)
     chunks = joined_tiles(a.chunks, budget)
     if for_passes and m < n and budget.holds(2 * a.size):
         # One exchange now, so that no pass over a wide matrix moves chunks between workers.
@@ -73,11 +73,11 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
     graph = Graph([found, *given], "eof", settings)
     operands = block_of(found, 0), block_of(given[0], 0) if given else None
     task = graph.add("eof-scaling", (0,), kernels.scaling, settings, dtype, *operands)
-    parts = {"eof-mean": ((1, n), dtype), "eof-factor": ((1, n), real)}
+    parts = {"eof-mean": ((1, n), np.result_type(dtype, float)), "eof-factor": ((1, n), real)}
     parts |= {"eof-samples": ((m, 1), np.dtype(bool))}
     mean, factor, samples, total = graph.parts(task, {**parts, "eof-total": ((1,), float)}, a)
 
-    anomalies = _anomalies(a, mean, factor, for_passes=True)
+    anomalies = _anomalies(a, mean, factor, dtype, for_passes=True)
     u, s, vh = leading_modes(anomalies, k, *method)
     mean, factor = (with_chunks(x, 1, a.chunks[1]) for x in (mean, factor))
     s, chunks, meta = _whole(s), ((k,), a.chunks[1]), meta_like(a, dtype)
@@ -102,10 +102,12 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
 
 def transform(a: Array, components: Array, mean: Array, factor: Array, advice: str) -> Array:
     """Return the scores of new samples, in their chunks. Another mask raises when computed."""
+    require_same_device(new=a, components=components)
     found, mean = survey(a, working_dtype(a)), _whole(mean)
     graph = Graph([found, mean], "eof-check")
     operands = advice, block_of(found, 0), block_of(mean, 0, 0)
     graph.add("eof-check", (0, 0), kernels.valid_samples, *operands)
     samples = graph.array("eof-check", ((len(a),), (1,)), meta_like(a, bool))
     vectors = map_blocks(zero_nans, components, meta=meta_like(components))
-    return _scores(_anomalies(a, mean, factor, for_passes=False), vectors, samples, a.chunks[0])
+    anomalies = _anomalies(a, mean, factor, working_dtype(a, components), for_passes=False)
+    return _scores(anomalies, vectors, samples, a.chunks[0])

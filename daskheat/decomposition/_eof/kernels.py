@@ -48,7 +48,10 @@ def _require_sound(settings: Settings, found: Survey, mean: Chunk, weights: Chun
 def scaling(
     settings: Settings, dtype: np.dtype, found: Survey, weights: Chunk
 ) -> tuple[Chunk, ...]:
-    """Return rows of means and factors, NaN where masked; the valid samples; the total squares."""
+    """Return rows of means and factors, NaN where masked; the valid samples; the total squares.
+
+    The means stay in double precision, or their rounding would be a mode of its own.
+    """
     xp, count, mean = namespace(found.shift), found.samples.sum(), found.shift + found.offset
     factor = xp.ones(len(mean)) if weights is None else xp.asarray(weights).astype(float)
     _require_sound(settings, found, mean, factor)
@@ -60,7 +63,7 @@ def scaling(
     total = xp.where(found.features, factor**2 * squares, 0).sum()
     mean, factor = (xp.where(found.features, x, np.nan)[None] for x in (mean, factor))
     return (
-        mean.astype(dtype),
+        mean,
         factor.astype(np.finfo(dtype).dtype),
         found.samples[:, None],
         total[None],

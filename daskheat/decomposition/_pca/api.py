@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
 from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
-from daskheat.core.adapter import Array, meta_of
+from daskheat.core.adapter import Array, meta_of, reduce_axes
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.workers import require_room
@@ -32,6 +32,10 @@ _TRIANGLES = 6
 
 def _times(x: Any, matrix: Chunk) -> Any:
     return matmul(x, matrix) if isinstance(x, Array) else x @ matrix
+
+
+def _row_sums(x: Any) -> Any:
+    return reduce_axes(np.sum, x, 1)[:, 0] if isinstance(x, Array) else x.sum(axis=1)
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -291,11 +295,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Return each sample's log-likelihood under the probabilistic PCA model."""
         (along, across), x = self._model_variances(), self._samples(X)
         scores, n = self._scores(x, self.components_), self.n_features_in_
-        distances = (scores**2 / along).sum(axis=1)
+        distances = _row_sums(scores**2 / along)
         log_det = float(namespace(along).log(along).sum())
         if self.n_components_ < n:
             outside = x - self.mean_ - _times(scores, self.components_)
-            distances = distances + (outside**2).sum(axis=1) / across
+            distances = distances + _row_sums(outside**2) / across
             log_det += (n - self.n_components_) * math.log(across)
         return -(distances + log_det + n * math.log(2 * math.pi)) / 2
 

@@ -7,15 +7,17 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
-from daskheat.core.adapter import Array, compute_together
+from daskheat.core.adapter import Array, compute_together, reduce_axes
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import as_array
 from daskheat.decomposition._pca import kernels
 from daskheat.decomposition._pca.kernels import Scatter
+from daskheat.decomposition._projection import project
 from daskheat.decomposition._survey.graph import survey
 from daskheat.indexing.cuts import merge, spans, subdivide
 from daskheat.linalg._krylov.api import leading_triplets
 from daskheat.linalg._krylov.plan import Iteration
+from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.regions import Regions
@@ -24,6 +26,8 @@ from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_arity
 from daskheat.linalg._svd.api import svd
 
 _TILES_A_THREAD, _FEWEST_CELLS = 2, 2**20
+# A rest of fewer epsilons of the total is lost in the subtraction, and is measured by a pass.
+_LEAST_REST = 2**16
 
 
 class Spectrum(NamedTuple):
@@ -86,11 +90,16 @@ def in_passes(
     [[found]] = compute_together([survey(x, dtype)], **options)
     xp, mean = namespace(found.shift), found.shift + found.offset
     _require_finite((found.present == x.size) & xp.isfinite(mean).all())
-    row = as_array(mean.astype(dtype)).rechunk(-1)
+    row = as_array(mean).rechunk(-1)
+    centred = (x - with_chunks(row, 0, x.chunks[1])).astype(dtype)
     if iteration and k:
         _, s, vh = leading_triplets(x, dtype, k, iteration, True, row)
     else:
-        _, s, vh = svd(x - with_chunks(row, 0, x.chunks[1]), k=k)
-    s, vh = compute_together([s, vh], **options)
-    rest = float(found.squares.sum() - (s.astype(float) ** 2).sum())
-    return Spectrum(len(x), mean, s, vh, max(0, rest) if len(s) < min(x.shape) else 0)
+        _, s, vh = svd(centred, k=k)
+    (s, vh), total = compute_together([s, vh], **options), float(found.squares.sum())
+    rest = total - float((s.astype(float) ** 2).sum()) if len(s) < min(x.shape) else 0
+    if len(s) < min(x.shape) and rest < _LEAST_REST * float(np.finfo(dtype).eps) * total:
+        outside = centred - matmul(project(x, as_array(vh), dtype, row[None]), vh)
+        squares = reduce_axes(np.sum, outside.astype(float) ** 2, None)
+        rest = float(compute_together([squares], **options)[0].sum())
+    return Spectrum(len(x), mean, s, vh, rest)

@@ -9,13 +9,14 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.analyses import Analyses
 from daskheat.interop.xarray.labels import axis_of, labelled, lazy_data
 from daskheat.interop.xarray.linalg import Matrices
+from daskheat.interop.xarray.rolling import RollingMethod
 from daskheat.interop.xarray.windows import NamedWindows, named_stencil, require_known
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd.api import SVDResult
 from daskheat.tiles.resplit import resplit
 
 
-class DataArrayHeat(Analyses):
+class DataArrayHeat(Analyses, RollingMethod):
     """daskheat's functions by dimension name, as ``DataArray.heat``.
 
     Every result is backed by Dask, whatever backs the input, and no call computes anything.

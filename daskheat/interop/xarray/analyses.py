@@ -58,7 +58,8 @@ class Analyses:
         Returns
         -------
         daskheat.xarray.EOF
-            Its components have the features' chunks, and its scores the samples'.
+            Its components have the features' chunks, and its scores the samples', evened out if
+            they are ragged, as Zarr needs.
 
         Raises
         ------
@@ -85,8 +86,8 @@ class Analyses:
         Parameters
         ----------
         dim : name
-            Its labels may be numbers, datetimes or cftime dates. As in xarray, dates count in
-            nanoseconds since 1970.
+            A dimension, or a coordinate along one. Its labels may be numbers, datetimes or cftime
+            dates. As in xarray, dates count in nanoseconds since 1970.
         deg : int
             The degree.
         skipna : bool

@@ -11,6 +11,7 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.accessor import DataArrayHeat
 from daskheat.interop.xarray.analyses import Analyses
 from daskheat.interop.xarray.labels import as_dims, as_names, axis_of, data_variables, gathered
+from daskheat.interop.xarray.rolling import RollingMethod
 from daskheat.interop.xarray.windows import by_dim, named_stencil
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd.api import SVDResult
@@ -28,7 +29,7 @@ def _required_parameters(func: Callable[..., Any], given: Mapping[str, Any]) -> 
     return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
 
 
-class DatasetHeat(Analyses):
+class DatasetHeat(Analyses, RollingMethod):
     """The methods of `DataArrayHeat` for each variable that has the dimension, as ``Dataset.heat``.
 
     Variables without it are kept as they are. Where a method does arithmetic, it drops cell bounds

@@ -39,7 +39,9 @@ def _positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
         unit = np.ones((), f"m8[{np.datetime_data(labels.dtype)[0]}]")
         # xarray counts dates in nanoseconds, and durations in their own unit.
         scale = float(unit / np.timedelta64(1, "ns")) if kind == "M" else 1
-        return float(first.astype(np.int64)) * scale, (labels - first) / unit * scale
+        # As integers, since 64 bits hold a difference of only 292 years of nanoseconds.
+        origin, distances = _positions(np.where(np.isnat(labels), first, labels).astype(int), dim)
+        return origin * scale, np.where(np.isnat(labels), np.nan, distances * scale)
     if hasattr(first, "calendar"):
         epoch = first.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
         microseconds = np.array(
@@ -48,7 +50,8 @@ def _positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
         return 1e3 * microseconds[0], 1e3 * microseconds[1:]
     if kind not in "biuf":
         raise TypeError(
-            f"the labels of {dim!r} must be numbers or times, got dtype {labels.dtype}; give it "
+            f"the labels of {dim!r} must be numbers or times without a zone, got dtype "
+            f"{labels.dtype}; give it "
             f"others, or count its cells with drop_vars({dim!r})"
         )
     exact = labels.astype(object if kind in "iu" else float)
@@ -72,10 +75,12 @@ def polyfit(
     data: xr.DataArray | xr.Dataset, dim: Hashable, deg: Any, skipna: Any, w: Any
 ) -> xr.Dataset:
     """Return the coefficients and their errors, of the array or of each variable along ``dim``."""
+    along = data.coords[dim] if isinstance(dim, Hashable) and dim in data.coords else None
+    label, dim = dim, along.dims[0] if along is not None and along.ndim == 1 else dim
     axis_of(data, dim, "dim")
     deg, skipna = as_int(deg, "deg", 0), skipna is None or as_flag(skipna, "skipna")
     require_new(["degree"], [*data.dims, *data.coords], "the result's dimension")
-    design, basis = _design(data[dim].values, dim, deg)
+    design, basis = _design(data[label].values, label, deg)
     a, weights = as_array(design), None
     if w is not None:
         w = data[w] if isinstance(w, str) else w
@@ -87,6 +92,8 @@ def polyfit(
         # As in NumPy and xarray, w multiplies the residuals, not their squares.
         weights = as_weights(w, a, "w").astype(float) ** 2
     arrays = data_variables(data, [dim]) if isinstance(data, xr.Dataset) else {None: data}
+    if not arrays:
+        raise ValueError(f"no variable holds numbers along {dim!r}")
     fitted = {}
     for name, array in arrays.items():
         others = [other for other in array.dims if other != dim]

@@ -11,31 +11,80 @@ from daskheat.backends.chunks import namespace
 from daskheat.core.adapter import Array, List, TaskRef, meta_of
 from daskheat.core.graph import Graph
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, merge, spans
+from daskheat.indexing.cuts import Chunks, Sizes, merge, spans
 from daskheat.indexing.pieces import Piece, cover
 from daskheat.windows.graph import WindowSource
 from daskheat.windows.plan.chunks import fit_result, regular_like, working_counts
 from daskheat.windows.plan.geometry import SHORT_CHUNK_RATIO, Windows
 from daskheat.windows.rolling.kernels.blocks import Stage, merge_summaries, reduce_block
+from daskheat.windows.rolling.kernels.direct import Moving, Quantile
+
+#: The cells of NaN before and after some axes.
+Padding = Mapping[int, tuple[int, int]]
+# Array operations may read this many cells from small chunks, before shared summaries pay.
+_DIRECT_CELLS = 2**18
+
+
+def reduce_in_passes(
+    x: Array, op: str, stage: Stage, windows: Mapping[int, Windows], padding: Padding
+) -> Array:
+    """Return the reduction that the last ``stage`` describes, in the chunks of its tasks."""
+    source, final = WindowSource(x, padding), stage
+    budget, small = source.budget, min(source.budget.cells, _DIRECT_CELLS)
+    longest = [max(sizes) for sizes in source.chunks]
+    reach = math.prod(max(n, windows[a].size) if a in windows else n for a, n in enumerate(longest))
+    # Summaries are separable: all short axes take one pass, and each long one another.
+    most = (
+        budget.share(2) if isinstance(stage.direct, Moving) else math.inf if stage.direct else small
+    )
+    long = [a for a in sorted(windows) if windows[a].size > 2 * longest[a] and reach > most]
+    short = {a: windows[a] for a in sorted(windows) if a not in long}
+    passes = ([short] if short else []) + [{a: windows[a]} for a in long]
+    kept = {a: WindowSource(x).chunks[a] for a in padding}
+    stage = replace(stage, dtype=None, direct=None if long else stage.direct)
+    for group in passes:
+        stage = replace(stage, dtype=final.dtype) if group is passes[-1] else stage
+        builder = WindowPass(x, op, stage, group, budget, padding if stage.raw else {})
+        x = builder.read_directly(kept) if group is short else builder.share_summaries(small)
+        weight = stage.weight * math.prod(along.size for along in group.values())
+        stage = replace(stage, raw=False, weight=weight)
+    return x
 
 
 class WindowPass:
     """The graph of one `Stage` along some axes, in blocks within the ``budget``."""
 
     def __init__(
-        self, x: Array, op: str, stage: Stage, windows: Mapping[int, Windows], budget: Budget
+        self,
+        x: Array,
+        op: str,
+        stage: Stage,
+        windows: Mapping[int, Windows],
+        budget: Budget,
+        padding: Padding,
     ) -> None:
         self._x, self._stage, self._windows, self._budget = x, stage, windows, budget
-        self._source = WindowSource(x)
+        self._source, self._padding = WindowSource(x, padding), padding
         self._ndim = x.ndim if stage.raw else x.ndim - 1
         self._label = f"window-{op}" if stage.dtype is not None else "window-partial"
         self._summary_bytes = stage.stat.fields * stage.stat.dtype.itemsize
 
-    def read_directly(self) -> Array:
-        """Give each block one task, which reads all the cells of its windows."""
+    def read_directly(self, kept: Mapping[int, Sizes]) -> Array:
+        """Give each block one task, which reads all the cells of its windows.
+
+        Along the axes that have chunks to be ``kept``, blocks are those chunks, or several.
+        """
         source, windows, dtype = self._source, self._windows, self._stage.dtype
         itemsize = self._summary_bytes if dtype is None else dtype.itemsize
-        self._lay_out(working_counts(source.chunks, windows, self._x.itemsize, itemsize), itemsize)
+        counts = list(working_counts(source.chunks, windows, self._x.itemsize, itemsize))
+        for axis in set(kept) & set(windows):
+            # Blocks far shorter than a window would each read it all again, or even sort it.
+            size = windows[axis].size
+            longest = size if max(kept[axis]) * SHORT_CHUNK_RATIO < size else 0
+            if isinstance(self._stage.direct, Quantile) and max(kept[axis]) < size:
+                longest = 2 * size
+            counts[axis] = merge(kept[axis], longest)
+        self._lay_out(tuple(counts), itemsize)
         shapes = {a: (along.size, along.step) for a, along in windows.items()}
         for index, pieces, _ in source.blocks(self._chunks, windows):
             reads = self._reads(shapes, pieces)
@@ -101,7 +150,8 @@ class WindowPass:
     def _lay_out(self, counts: Chunks, itemsize: int) -> None:
         self._chunks = fit_result(counts, self._budget.of(itemsize), self._windows)
         stage = self._stage
-        self._graph = Graph([self._x], repr(stage), list(self._windows.items()), self._chunks)
+        geometry = list(self._windows.items()), list(self._padding.items()), self._chunks
+        self._graph = Graph([self._x], repr(stage), tuple(stage.direct or ()), geometry)
 
     def _reads(
         self, shapes: Mapping[int, tuple[int, int]], pieces: Sequence[Sequence[Piece]]

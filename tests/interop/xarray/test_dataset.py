@@ -24,6 +24,7 @@ CALLS = {
     "reduce_windows": lambda x: x.heat.reduce_windows("std", "t", 3, ddof=1),
     "map_windows": lambda x: x.heat.map_windows(np.sort, "t", 3, out_dims="order"),
     "stencil": lambda x: x.heat.stencil(lambda u: 2 * u, {"t": 1}, "periodic", steps=2),
+    "rolling": lambda x: x.heat.rolling(t=3, min_periods=2).median(),
     "qr": lambda x: x.heat.qr("t").Q,
     "svd": lambda x: x.heat.svd("t", k=2).Vh,
 }

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from matplotlib import pyplot
 
 import daskheat.xarray  # noqa: F401
+from daskheat.indexing.cuts import is_regular
 from tests.support.graphs import no_compute
 from tests.support.matrices import with_singular_values
 from tests.support.spies import labels_of
-from tests.support.strategies import FLOAT_DTYPES, chunkings, seeds
+from tests.support.strategies import FLOAT_DTYPES, chunkings, random_data, seeds
 
 OUTPUTS = (
     "components",
@@ -75,8 +76,10 @@ def test_any_chunks(device, data, dtype, center, standardize, seed):
     with no_compute():
         eof = lazy.heat.eof("time", 3, weights="coslat", center=center, standardize=standardize)
         arrays = [*(getattr(eof, name) for name in OUTPUTS[:5]), eof.transform(lazy)]
-    filled = [tuple(filter(None, sizes)) for sizes in lazy.chunks]
-    assert [eof.scores.chunks[0], *eof.components.chunks[1:]] == filled
+    chunks = eof.scores.chunks[0], *eof.components.chunks[1:]
+    for ours, sizes in zip(chunks, lazy.chunks, strict=True):
+        assert is_regular(ours)
+        assert ours == sizes or 0 in sizes or not is_regular(sizes)
     expected = by_numpy(x.values.reshape(len(x), -1), 3, coslat(x), center, standardize)
     found = device.compute_all(*(y.data for y in arrays))
     assert_matches(found, [*expected, expected[1]], 2e4 * np.finfo(dtype).eps)
@@ -207,3 +210,27 @@ def test_bad_arguments(change, options, error, words):
     x = change(field()) if change else field()
     with pytest.raises(error, match=words):
         x.heat.eof("time", **{"k": 2, **options}).compute()
+
+
+def test_single_precision_beside_one_dominant_feature():
+    a = random_data((300, 400), "f")
+    a[:, 0] *= 1e5
+    eof = xr.DataArray(a, dims=("t", "x")).chunk(t=99).heat.eof("t", 3).compute()
+    components, _, variance, *_ = by_numpy(a, 3)
+    np.testing.assert_allclose(eof.explained_variance, variance, rtol=1e-5)
+    assert (abs((eof.components.values * components).sum(axis=1)) > 0.999).all()
+
+
+def test_the_rounding_of_the_mean_is_no_mode():
+    a = (1e5 + 0.02 * random_data((24, 30))).astype("f")
+    found = xr.DataArray(a, dims=("t", "x")).heat.eof("t", 23).explained_variance
+    np.testing.assert_allclose(found, by_numpy(a, 23)[2], rtol=1e-4)
+
+
+def test_another_grid_is_told_by_lazy_coordinates_too():
+    x = field().drop_vars(["lat", "lon"]).assign_coords(nav=(("lat", "lon"), random_data((5, 4))))
+    x = x.fillna(0).chunk(lat=2)
+    eof = x.heat.eof("time", 2).compute()
+    xr.testing.assert_allclose(eof.transform(x), eof.scores)
+    with pytest.raises(ValueError, match="'nav'"):
+        eof.transform(x[:, ::-1]).compute()

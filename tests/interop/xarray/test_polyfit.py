@@ -77,3 +77,15 @@ def test_bad_arguments():
             x.heat.polyfit("t", **{"deg": 1, **options})
     with pytest.raises(TypeError, match="numbers or times"):
         x.assign_coords(x=list("abc")).heat.polyfit("x", 1)
+
+
+def test_centuries_of_nanoseconds_and_a_coordinate_that_is_no_dimension():
+    time = xr.date_range("1850", periods=351, freq="YS", unit="ns")
+    x = xr.DataArray(np.arange(351.0), {"time": time}).assign_coords(year=("time", time.year))
+    for along in ("time", "year"):
+        xr.testing.assert_allclose(
+            x.heat.polyfit(along, 1)[["polyfit_coefficients"]],
+            x.polyfit(along, 1),
+            rtol=1e-10,
+            atol=0,
+        )

@@ -7,12 +7,18 @@ import xarray as xr
 from daskheat.core.adapter import Array, concatenate
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._stacking import Stacking
-from daskheat.indexing.cuts import spans
+from daskheat.indexing.cuts import is_regular, regular, spans
 from daskheat.interop.xarray.labels import coords_on, labelled, stacking_of
 from daskheat.linalg._matrix.batches import with_chunks
 
 #: A DataArray is the one variable ``None``.
 Variables = Mapping[Hashable, xr.DataArray]
+
+
+def _evened(x: Array) -> Array:
+    """Return ``x`` in chunks that Zarr takes. A file for each year gives ragged ones."""
+    even = (sizes if is_regular(sizes) else regular(sum(sizes), max(sizes)) for sizes in x.chunks)
+    return rechunk_exactly(x, tuple(even), "tasks")
 
 
 class SampleMatrix:
@@ -50,7 +56,7 @@ class SampleMatrix:
                 coords.coords
             )
             values = stacking.unstack(rows[..., run.start : run.stop])
-            found[name] = labelled(values, [*outer, *self._features[name]], own, name, {})
+            found[name] = labelled(_evened(values), [*outer, *self._features[name]], own, name, {})
         return found
 
     def by_sample(self, columns: Array, mode: Hashable, coords: xr.Dataset) -> xr.DataArray:
@@ -60,4 +66,6 @@ class SampleMatrix:
         )
         own = coords_on(next(iter(self._variables.values())), self._samples)
         dims, order = [*self._samples, mode], (*range(1, values.ndim), 0)
-        return labelled(values.transpose(order), dims, own.assign_coords(coords.coords), None, {})
+        return labelled(
+            _evened(values).transpose(order), dims, own.assign_coords(coords.coords), None, {}
+        )

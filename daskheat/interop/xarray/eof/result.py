@@ -7,8 +7,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskheat.core.adapter import compute_together, persist_together
-from daskheat.core.kinds import keeps_kind
+from daskheat.backends.chunks import Chunk
+from daskheat.core.adapter import (
+    Array,
+    compute_together,
+    map_blocks,
+    meta_like,
+    persist_together,
+    reduce_axes,
+)
+from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.decomposition._eof.graph import transform
 from daskheat.display.cards import eof_card
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
@@ -20,8 +28,11 @@ def _named(array: xr.DataArray, name: str) -> xr.DataArray:
     return array.rename(name).assign_attrs(long_name=name.replace("_", " "))
 
 
-def _require_grid(new: xr.DataArray, grid: xr.DataArray, name: str) -> None:
-    """Refuse other dimensions, lengths or labels than those of ``grid``."""
+def _require_grid(new: xr.DataArray, grid: xr.DataArray, name: str) -> list[tuple[Array, str]]:
+    """Refuse other dimensions, lengths or labels than those of ``grid``.
+
+    For each lazy coordinate, return whether it differs, and the message for that case.
+    """
     for dim, length in grid.sizes.items():
         if new.sizes.get(dim) != length:
             found = f"has {new.sizes[dim]}" if dim in new.dims else f"has only {new.dims}"
@@ -29,15 +40,27 @@ def _require_grid(new: xr.DataArray, grid: xr.DataArray, name: str) -> None:
                 f"{name} is on another grid: the analysis has {length} cells along {dim!r}, but "
                 f"it {found}; select or interpolate it to the same cells first"
             )
+    later = []
     for key, ours in grid.coords.items():
-        theirs = new.coords.get(key)
-        if theirs is None or not ours.ndim or ours.chunks or theirs.chunks:
+        if key not in new.coords or not ours.ndim:
             continue
-        if not ours.variable.broadcast_equals(theirs.variable):
-            raise ValueError(
-                f"{name} is on another grid: its coordinate {key!r} has other values, or another "
-                "order, than the analysis has; use reindex_like or interp_like(eof.components)"
-            )
+        one, other = (x.variable.to_base_variable() for x in (ours, new.coords[key]))
+        message = (
+            f"{name} is on another grid: its coordinate {key!r} has other values, or another "
+            "order, than the analysis has; use reindex_like or interp_like(eof.components)"
+        )
+        if one.chunks or other.chunks:
+            differs = (one != other) & (one.notnull() | other.notnull())
+            later.append((reduce_axes(np.any, as_array(differs.data), None).ravel(), message))
+        elif not one.broadcast_equals(other):
+            raise ValueError(message)
+    return later
+
+
+def _unless(scores: Chunk, differs: Chunk, message: str) -> Chunk:
+    if differs.any():
+        raise ValueError(message)
+    return scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,9 +95,8 @@ class EOF:
     @property
     def mean(self) -> Any:
         """What centring took off each feature, in the data's units; NaN where it is masked."""
-        return (
-            self._means[None].copy() if None in self._means else gathered(self._means, self._attrs)
-        )
+        means = {name: x.astype(self._scores.dtype) for name, x in self._means.items()}
+        return means[None] if None in means else gathered(means, self._attrs)
 
     @property
     def scores(self) -> xr.DataArray:
@@ -125,9 +147,11 @@ class EOF:
         variables: dict[Hashable, Any] = {
             name: new[name] if is_dataset else new for name in self._means
         }
-        others = []
+        others, later = [], []
         for name, array in variables.items():
-            _require_grid(array, self._means[name], f"new[{name!r}]" if is_dataset else "new")
+            later += _require_grid(
+                array, self._means[name], f"new[{name!r}]" if is_dataset else "new"
+            )
             others.append([dim for dim in array.dims if dim not in self._means[name].dims])
             if set(others[-1]) != set(others[0]) or self._mode in array.dims or not array.size:
                 raise ValueError(
@@ -142,6 +166,8 @@ class EOF:
         mask = f"x.where(eof.components.notnull().all({self._mode!r}))"
         advice = f"fill what is missing, as with x.fillna(eof.mean), and mask with {mask}"
         scores = transform(table.matrix, components.matrix, mean, factor, advice)
+        for check in later:
+            scores = map_blocks(_unless, scores, *check, meta=meta_like(scores))
         modes = coords_on(self._spectrum[0].reset_coords(drop=True), [self._mode])
         return (
             table.by_sample(scores, self._mode, modes)
@@ -174,7 +200,9 @@ class EOF:
             patterns = self._patterns[name].sel({mode: scores[mode].values})
             columns = stacking_of(patterns, [mode], mean.dims, "patterns")
             flat = matmul(rows.stacked.T, columns.stacked)
-            values = columns.unstack(flat + stacking_of(mean, [], mean.dims, "mean").stacked)
+            values = columns.unstack(
+                (flat + stacking_of(mean, [], mean.dims, "mean").stacked).astype(flat.dtype)
+            )
             values = rows.unstack(values.transpose(*range(1, values.ndim), 0))
             coords = mean.coords.to_dataset().assign_coords(coords_on(scores, samples).coords)
             array = labelled(values, [*mean.dims, *samples], coords, mean.name, mean.attrs)

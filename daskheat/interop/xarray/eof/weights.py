@@ -24,8 +24,9 @@ def _coslat(array: xr.DataArray, features: Sequence[Hashable]) -> xr.DataArray:
     ]
     if len(found) != 1:
         raise ValueError(
-            f"weights='coslat' needs one latitude among the features' coordinates {list(coords)}, "
-            f"found {len(found)}; pass the weights, as in np.sqrt(np.cos(np.deg2rad(x.y)))"
+            f"weights='coslat' needs one latitude among the coordinates {list(coords)} of "
+            f"{array.name or 'x'!r}, found {len(found)}; pass the weights, as in "
+            "np.sqrt(np.cos(np.deg2rad(x.y))), or for a Dataset a dict of them by variable"
         )
     latitude = found[0].astype(float)
     if "rad" in str(latitude.attrs.get("units")) or (

@@ -52,9 +52,12 @@ class Lanczos(NamedTuple):
     #: What the last block's images have outside the basis.
     outside: Chunk = None
     scale: Chunk = None
-    #: Those of the answer's pairs, relative to the largest value.
+    #: Those of the answer's pairs, relative to the largest value. After an SVD's first pass, a
+    #: guess at the squares of the values themselves.
     residuals: Chunk = None
     passes: int = 0
+    #: Whether the passes multiply in double precision, though the matrix has single.
+    is_widened: bool = False
 
 
 def _orthonormal(rows: Chunk) -> Chunk:
@@ -77,13 +80,17 @@ def start(problem: Problem, like: Chunk) -> Lanczos:
     return Lanczos(block, block[:0])
 
 
+def _precision(problem: Problem, state: Lanczos) -> np.dtype:
+    return np.result_type(problem.dtype, float) if state.is_widened else problem.dtype
+
+
 def next_block(problem: Problem, state: Lanczos) -> Block | None:
     """Return what the next pass needs, so that the basis need not travel."""
     if state.block is None:
         return None
     real = np.finfo(problem.dtype).dtype
     scale = None if state.scale is None else state.scale.astype(real)
-    return Block(state.block.astype(problem.dtype, order="C"), scale)
+    return Block(state.block.astype(_precision(problem, state), order="C"), scale)
 
 
 @one_blas_thread()
@@ -139,7 +146,7 @@ def diagonalize(problem: Problem, state: Lanczos) -> Lanczos:
         return state._replace(values=values[:: -problem.end], ritz=ritz[:, :: -problem.end])
     squares = abs(state.projected.diagonal())
     # Below the rounding of the passes, scaling up would only magnify noise.
-    eps = float(np.finfo(problem.dtype).eps)
+    eps = float(np.finfo(_precision(problem, state)).eps)
     sizes = xp.maximum(squares, eps * squares.max() + _EPS**4) ** 0.5
     values, vectors = ops.eigh(state.projected / sizes / sizes[:, None], True)
     root = xp.maximum(values, 0)[:, None] ** 0.5 * adjoint(vectors) * sizes
@@ -153,7 +160,8 @@ def ungrade(_: Problem, state: Lanczos) -> Lanczos:
         return state
     ops = backend(state.block)
     if state.ritz is None:
-        return state._replace(block=ops.svd(state.outside, True)[2], outside=None)
+        _, squares, start = ops.svd(state.outside, True)
+        return state._replace(block=start, outside=None, residuals=squares)
     _, roots, vh = ops.svd(state.ritz, True)
     return state._replace(values=roots**2, ritz=adjoint(vh))
 
@@ -179,7 +187,9 @@ def _is_done(problem: Problem, state: Lanczos, residuals: Chunk, shares: Chunk) 
     if not problem.iteration.is_auto:
         return bool(residuals.max() <= tol)
     # Beside one dominant value, such as a mean, any vector passes a test against the largest.
-    least = LEAST_EPSILONS * float(np.finfo(problem.dtype).eps)
+    # Widened passes go on to about where the matrix's own rounding decides the answer.
+    epsilons = 1 / LEAST_EPSILONS if state.is_widened else LEAST_EPSILONS
+    least = epsilons * float(np.finfo(problem.dtype).eps)
     goals = namespace(shares).clip(_OWN_TOLERANCES * tol * shares, least, tol)
     return bool((residuals <= goals).all())
 
@@ -193,8 +203,16 @@ def advance(problem: Problem, state: Lanczos) -> Lanczos:
     passes, seed, k = problem.iteration.passes, problem.iteration.seed, problem.k
     xp, state = namespace(state.block), state._replace(passes=state.passes + 1)
     if state.values is None:
-        is_last = state.passes == passes
-        return state._replace(block=None, basis=state.block[:k].copy()) if is_last else state
+        if state.passes == passes:
+            return state._replace(block=None, basis=state.block[:k].copy())
+        # Single precision's rounding, which goes by the largest value, would drown the others.
+        may_widen, squares = (
+            problem.iteration.is_auto and problem.dtype.char in "fF",
+            state.residuals,
+        )
+        return state._replace(
+            is_widened=may_widen and bool(squares[k - 1] < _UNGRADED * squares[0])
+        )
     residuals, shares = _measure(problem, state)
     if state.passes == passes or _is_done(problem, state, residuals, shares):
         answer = _orthonormal(state.ritz[:, :k].T @ state.basis)

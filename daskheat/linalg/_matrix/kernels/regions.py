@@ -70,7 +70,9 @@ class Region:
         if self._offset is None:
             return tile
         offsets = namespace(tile).broadcast_to(self._offset, self.shape)
-        return tile - offsets[tuple(slice(x.start, x.stop) for x in runs)]
+        # The offset may have a higher precision, which the difference still gains from.
+        own = offsets[tuple(slice(x.start, x.stop) for x in runs)]
+        return namespace(tile).subtract(tile, own, out=namespace(tile).empty_like(tile))
 
 
 def mirrored(stack: Chunk) -> Chunk:

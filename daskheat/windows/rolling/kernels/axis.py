@@ -19,9 +19,6 @@ _LONGEST_ANCHORED = 1024
 # Up to this size `_by_doubling` is faster: it makes more passes than `_by_pairing`, but contiguous.
 _LONGEST_DOUBLED = 512
 
-# A running sum adds row to row within groups of this many cells, and uses cumsum across groups.
-_GROUP = 16
-
 # Rows longer than this go to NumPy's own reduction, and those up to _SHORT_ROW are merged in pairs.
 _LONG_ROW, _SHORT_ROW = 128, 4
 
@@ -45,8 +42,7 @@ def slide(
     if count == 1:
         summary = _collapse(stat, values[..., None, :size], weight, raw)
     elif step == 1 and raw and _can_anchor(stat, size):
-        scan = _by_one_scan if backend(values).QUEUES_WORK else _by_anchored_scans
-        summary = scan(values[0], size, final)
+        summary = _by_one_scan(values[0], size, final)
     elif step == 1:
         summary = _every_window(stat, values, size, weight, raw)
     else:
@@ -145,62 +141,13 @@ def _by_pairing(stat: Statistic, values: Chunk, size: int, weight: int) -> Chunk
     return summary
 
 
-def _by_anchored_scans(cells: Chunk, size: int, final: bool) -> Chunk:
+def _by_one_scan(cells: Chunk, size: int, final: bool) -> Chunk:
     """Return `Spread` summaries from sums of the gaps to an anchor, and of their squares.
 
-    Windows are taken in runs no longer than ``size``. The first window's last cell then lies in
-    all of them and is their anchor. One sum grows back from the end of the run's starts, and
-    one onward from the anchor, so that neither takes in a cell from outside a window.
+    Windows are taken in runs of ``size``. The first window's last cell then lies in all of them
+    and is their anchor. One sum grows back from it and one onward, so that neither takes in a cell
+    from outside a window.
     """
-    xp = namespace(cells)
-    *outer, length = cells.shape
-    count = length - size + 1
-    groups = ceil_div(size, _GROUP)
-    width = size // groups
-    run = groups * width
-    runs = ceil_div(count, run)
-    taken, (ahead, turn) = runs * groups, divmod(size - 1, width)
-    padded = xp.empty((*outer, (taken + ahead + 1) * width), dtype=np.float64)
-    padded[..., :length], padded[..., length:] = cells, 0
-
-    def by_place(values: Chunk) -> Chunk:
-        """Put the place in a group first: adding rows is much faster than `cumsum`."""
-        return xp.moveaxis(_rows(values, values.shape[-1] // width, width), -1, 0)
-
-    places = by_place(padded).copy()
-    anchors = xp.repeat(padded[..., size - 1 :: run][..., :runs], groups, axis=-1)
-    # Axes: place, backward or onward, gap or square, ..., group.
-    sums = xp.empty((width, 2, 2, *outer, taken), dtype=np.float64)
-    xp.subtract(places[::-1, ..., :taken], anchors, out=sums[:, 0, 0])
-    xp.subtract(places[turn:, ..., ahead:-1], anchors, out=sums[: width - turn, 1, 0])
-    xp.subtract(places[:turn, ..., ahead + 1 :], anchors, out=sums[width - turn :, 1, 0])
-    xp.square(sums[:, :, 0], out=sums[:, :, 1])
-    for place in range(1, width):
-        xp.add(sums[place - 1], sums[place], out=sums[place])
-
-    # A group's windows share the whole groups on both sides, and what lies between the sides.
-    backward, onward = _rows(sums[-1], runs, groups)
-    shared = xp.zeros_like(onward)
-    if groups > 1:
-        shared[..., 1:] = xp.cumsum(onward[..., :-1], axis=-1)
-        shared[..., :-1] += xp.cumsum(backward[..., :0:-1], axis=-1)[..., ::-1]
-    if size - 1 > run:
-        view = window_view(padded[..., run:], [size - 1 - run], [-1])
-        gaps = view[..., : runs * run : run, :] - anchors[..., ::groups, None]
-        shared += xp.stack(_sums_and_squares(gaps))[..., None]
-    total = sums[:, 1]
-    total += sums[::-1, 0]
-    total += shared.reshape((2, *outer, taken))
-
-    summary = xp.empty((1 if final else 3, *outer, runs * run), dtype=np.float64)
-    mean, by_place(summary[-1])[...] = _center(total[:, 0], total[:, 1], size)
-    if not final:
-        by_place(summary[0])[...], by_place(summary[1])[...] = anchors, mean
-    return summary[..., :count]
-
-
-def _by_one_scan(cells: Chunk, size: int, final: bool) -> Chunk:
-    """Do as `_by_anchored_scans`, with runs of ``size`` windows, in few calls."""
     xp, (*outer, length) = namespace(cells), cells.shape
     count = length - size + 1
     runs = ceil_div(count, size)

@@ -16,10 +16,13 @@ from daskheat.backends.copies import Placements
 from daskheat.indexing.cuts import balanced, ceil_div, spans
 from daskheat.windows.plan.geometry import overlap, place_in
 from daskheat.windows.rolling.kernels.axis import slide
+from daskheat.windows.rolling.kernels.direct import Direct, Geometry
 from daskheat.windows.rolling.kernels.summaries import Statistic
 
 # Larger slabs leave the cache; with smaller ones, threads queue for the GIL between calls.
 _HOST_SLAB = 100_000
+# A compiled loop takes a slab in one call, and minds the cache itself.
+_DIRECT_SLAB = 2**19
 _DEVICE_SLAB = 2**24
 
 # A slab is at least this long on its last axis, which is NumPy's inner loop.
@@ -28,22 +31,20 @@ _SHORTEST_ROW = 128
 # The most by which steps enlarge a slab.
 _LARGEST_GROWTH = 8
 
-#: ``(size, step)`` of the windows along each axis; ``(1, 1)`` where there are none.
-Geometry = Sequence[tuple[int, int]]
-
 
 @dataclass(frozen=True)
 class Stage:
     """One pass over an array.
 
     It reads cells if ``raw``, and else summaries of ``weight`` cells each. It gives values of
-    ``dtype``, or summaries if that is ``None``.
+    ``dtype``, or summaries if that is ``None``. With a ``direct`` way there are no summaries.
     """
 
     stat: Statistic
     raw: bool
     weight: int
     dtype: np.dtype | None
+    direct: Direct | None = None
 
 
 class _Extent:
@@ -124,16 +125,20 @@ def reduce_block(
     axes.sort(key=lambda axis: -geometry[axis][1])
     final = stage.dtype is not None and core is None and len(axes) == 1
     with np.errstate(all="ignore"):
-        for slab in _slabs(counts, geometry, backend(block).slab(_HOST_SLAB, _DEVICE_SLAB)):
+        cells = backend(block).slab(_DIRECT_SLAB if stage.direct else _HOST_SLAB, _DEVICE_SLAB)
+        for slab in _slabs(counts, geometry, cells):
             wanted = [
                 range(numbers.start * step, numbers[-1] * step + size)
                 for numbers, (size, step) in zip(slab, geometry, strict=True)
             ]
             summary, weight, raw = extent.read(wanted), stage.weight, stage.raw
+            target = tuple(slice(numbers.start, numbers.stop) for numbers in slab)
+            if stage.direct:
+                stage.direct(summary[0], geometry, block[target])
+                continue
             for axis in axes:
                 summary = slide(stat, summary, axis + 1, *geometry[axis], weight, raw, final)
                 weight, raw = weight * geometry[axis][0], False
-            target = tuple(slice(numbers.start, numbers.stop) for numbers in slab)
             if core is not None:
                 shared = namespace(core).broadcast_to(core, (*counts, stat.fields))[target]
                 summary = stat.merge(summary, _fields_first(shared), weight, core_cells)
@@ -164,3 +169,6 @@ def _write(stage: Stage, summary: Chunk, cells: int, out: Chunk) -> None:
         _fields_first(out)[...] = summary
     else:
         stage.stat.finish(summary, cells, out)
+        if least := stage.stat.least:
+            # Every summary that skips NaN has its count last.
+            namespace(out).copyto(out, np.nan, where=summary[-1].real < least)

@@ -16,13 +16,15 @@ from daskheat.backends.chunks import Chunk, namespace
 class Statistic:
     """One of NumPy's reductions, in steps. By itself it serves min and max.
 
-    ``name`` has no ``nan`` prefix. ``dtype`` is the summaries' type.
+    ``name`` has no ``nan`` prefix. ``dtype`` is the summaries' type. If NaN is skipped, a window
+    with fewer values than ``least`` gives NaN.
     """
 
     name: str
     dtype: np.dtype
     skips_nan: bool
     ddof: float = 0
+    least: int = 0
 
     @property
     def fields(self) -> int:
@@ -44,11 +46,11 @@ class Statistic:
 
 
 class Total(Statistic):
-    """Sum and mean. The fields are the sum and, for ``nanmean``, the count."""
+    """Sum and mean. The fields are the sum and, where it is needed, the count."""
 
     @property
     def fields(self) -> int:
-        return 2 if self.skips_nan and self.name == "mean" else 1
+        return 2 if self.skips_nan and (self.name == "mean" or self.least) else 1
 
     def lift(self, cells: Chunk) -> Chunk:
         if not self.skips_nan:
@@ -64,11 +66,33 @@ class Total(Statistic):
         return left + right
 
     def finish(self, summary: Chunk, cells: int, out: Chunk) -> None:
-        if self.name == "sum":
-            out[...] = summary[0]
-        else:
+        if self.name == "mean":
             count = summary[1].real if self.skips_nan else cells
             namespace(out).divide(summary[0], count, out=out, casting="unsafe")
+        else:
+            out[...] = summary[0]
+
+
+class Count(Total):
+    """How many cells are not NaN."""
+
+    fields = 1
+
+    def lift(self, cells: Chunk) -> Chunk:
+        return (cells == cells).astype(self.dtype)
+
+
+class CountedExtreme(Statistic):
+    """The min or max of what is not NaN, and the count."""
+
+    fields = 2
+
+    def lift(self, cells: Chunk) -> Chunk:
+        return namespace(cells).concatenate([x.astype(self.dtype) for x in (cells, cells == cells)])
+
+    def merge(self, left: Chunk, right: Chunk, left_cells: int, right_cells: int) -> Chunk:
+        extreme = super().merge(left[0], right[0], left_cells, right_cells)
+        return namespace(left).stack([extreme, left[1] + right[1]])
 
 
 class Spread(Statistic):
@@ -134,12 +158,15 @@ class Spread(Statistic):
             xp.sqrt(variance, out=out)
 
 
-def statistic(op: str, dtype: np.dtype, ddof: float) -> Statistic:
-    """Return the steps of NumPy's function ``op`` for cells of ``dtype``."""
+def statistic(op: str, dtype: np.dtype, ddof: float, least: int = 0) -> Statistic:
+    """Return the steps of NumPy's function ``op``, or of ``"count"``, for cells of ``dtype``."""
     name, dtype = op.removeprefix("nan"), dtype.newbyteorder("=")
-    if name in ("min", "max"):
+    if name == "count":
+        return Count(name, np.dtype(np.int64), True, least=least)
+    if name in ("min", "max") and not least:
         return Statistic(name, dtype, op != name and dtype.kind in "fcmM")
-    if dtype.kind == "m" or (name == "sum" and dtype.kind in "biu"):
+    if not least and (dtype.kind == "m" or (name == "sum" and dtype.kind in "biu")):
         return Total(name, np.zeros(1, dtype).sum().dtype, False)
-    kind = Total if name in ("sum", "mean") else Spread
-    return kind(name, np.promote_types(dtype, np.float64), op != name and dtype.kind in "fc", ddof)
+    kind = {"sum": Total, "mean": Total, "var": Spread, "std": Spread}.get(name, CountedExtreme)
+    skips_nan = op != name and dtype.kind in "fc"
+    return kind(name, np.promote_types(dtype, np.float64), skips_nan, ddof, least)

@@ -1,4 +1,4 @@
-"""Draw the spectrogram of a noisy chirp with map_windows, and check it against SciPy's."""
+"""Draw the spectrogram of a noisy chirp with map_windows, filter it with fold, and check both."""
 
 import argparse
 import sys
@@ -15,6 +15,7 @@ import daskheat as dh
 RATE = 8_000  # Samples a second.
 SECONDS = 30
 SIZE, STEP = 512, 128
+CUTOFF = 1_000  # Hertz.
 TOLERANCE = 1e-12
 
 
@@ -33,6 +34,16 @@ def power_density(batch: np.ndarray, taper: np.ndarray) -> np.ndarray:
     power = np.abs(np.fft.rfft(batch * taper)) ** 2 / (RATE * np.sum(taper**2))
     power[:, 1:-1] *= 2  # These stand for the negative frequencies too.
     return power
+
+
+def low_pass(x: da.Array, stft: signal.ShortTimeFFT) -> da.Array:
+    """Transform, drop the high frequencies, and transform back by weighted overlap-add."""
+
+    def filtered(batch: np.ndarray) -> np.ndarray:
+        return np.fft.irfft(np.fft.rfft(batch * stft.win) * (stft.f < CUTOFF))
+
+    frames = dh.map_windows(filtered, x, 0, SIZE, STEP)
+    return dh.fold(frames, 0, STEP, length=len(x), weights=stft.dual_win, chunks=x.chunks)
 
 
 def draw(power: np.ndarray, path: Path) -> None:
@@ -57,8 +68,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     *_, expected = signal.spectrogram(x.compute(), RATE, taper, noverlap=SIZE - STEP)
     error = np.abs(power - expected.T).max() / expected.max()
-    passed = error < TOLERANCE
-    print(f"{'passed' if passed else 'FAILED'}: differs from SciPy's by {error:.1e} of the peak")
+
+    stft = signal.ShortTimeFFT(taper, STEP, RATE)
+    low = stft.istft(stft.stft(x.compute()) * (stft.f < CUTOFF)[:, None], k1=len(x))
+    # SciPy also has windows that reach past the ends.
+    filter_error = np.abs(low_pass(x, stft).compute() - low)[SIZE:-SIZE].max()
+    passed = max(error, filter_error) < TOLERANCE
+    print(
+        f"{'passed' if passed else 'FAILED'}: differs from SciPy's by {error:.1e} of the peak, "
+        f"and the filtered signal by {filter_error:.1e}"
+    )
     draw(power, output)
     print(f"wrote {output}")
     return 0 if passed else 1

@@ -1,4 +1,4 @@
-"""Denoise an image with a torch module run on overlapping patches, and fold them back together."""
+"""Denoise an image with a torch module run on overlapping patches, blended back together."""
 
 import argparse
 import sys
@@ -40,10 +40,12 @@ def scene() -> np.ndarray:
 
 def in_torch_alone(module: torch.nn.Module, image: np.ndarray) -> np.ndarray:
     """The same work, with every patch in memory at once."""
+    hann = torch.hann_window(2 * SIZE, dtype=torch.float64)[1::2]
+    weights = torch.outer(hann, hann).reshape(-1, 1)
     columns = functional.unfold(torch.tensor(image)[None], SIZE, stride=STEP)
     cleaned = module(columns.T.reshape(-1, SIZE, SIZE)).detach().flatten(1).T
-    total = functional.fold(cleaned, SHAPE, SIZE, stride=STEP)
-    return (total / functional.fold(torch.ones_like(cleaned), SHAPE, SIZE, stride=STEP))[0].numpy()
+    sums = functional.fold(weights * cleaned, SHAPE, SIZE, stride=STEP)
+    return (sums / functional.fold(weights.expand_as(cleaned), SHAPE, SIZE, stride=STEP))[0].numpy()
 
 
 def draw(images: dict[str, np.ndarray], path: Path) -> None:
@@ -62,13 +64,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     clean, module = scene(), Shrink(3 * NOISE)
     noisy = clean + np.random.default_rng(0).normal(scale=NOISE, size=SHAPE)
     x = da.from_array(noisy, chunks=100)
-    patches = dh.map_windows(dh.torch_kernel(module), x, (0, 1), SIZE, STEP)
-    denoised = dh.fold(patches, (0, 1), STEP, op="mean").compute()
+    denoised = dh.blend_windows(dh.torch_kernel(module), x, (0, 1), SIZE, STEP).compute()
 
     before, after = (np.sqrt(np.mean((image - clean) ** 2)) for image in (noisy, denoised))
-    print(
-        f"{np.prod(patches.shape[:2]):,} patches; the noise falls from {before:.3f} to {after:.3f}"
-    )
+    print(f"the noise falls from {before:.3f} to {after:.3f}")
     error = np.abs(denoised - in_torch_alone(module, noisy)).max()
     passed = error < TOLERANCE and after < before / 2
     print(

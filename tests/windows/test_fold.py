@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import signal
 
 import daskheat as dh
 from tests.support.devices import NUMPY
@@ -69,6 +70,58 @@ def test_equals_a_loop_within_the_size_rule(device, case, dtype, op, fill, budge
     np.testing.assert_array_equal(device.compute(w), values)
 
 
+@settings(max_examples=60)
+@given(
+    case=cases(), op=st.sampled_from(["sum", "mean"]), fill=st.sampled_from([0, 7]), data=st.data()
+)
+def test_weights_and_chunks_equal_a_loop(device, case, op, fill, data):
+    shape, starts, steps, cover, unfolded, chunks = case
+    values = random_data(unfolded, "uint8")
+    # Whole numbers from -1 to 2, so that some totals cancel exactly.
+    weights = random_data(unfolded[len(shape) :], "uint8", seed=1) % 4 - 1.0
+    wanted = data.draw(chunkings(shape, 3))
+    options = {"length": [shape[a] for a in starts], "op": op, "fill_value": fill, "cover": cover}
+    w = device.array(values, chunks)
+    with no_compute():
+        x = dh.fold(w, list(starts), steps, weights=weights, chunks=wanted, **options)
+    expected = by_loop(values * weights, shape, starts, "sum", fill)
+    if op == "mean":
+        total = by_loop(np.broadcast_to(weights, unfolded), shape, starts, "sum", 0)
+        expected = np.where(total == 0, fill, expected / np.where(total == 0, 1, total))
+    assert x.chunks == wanted
+    np.testing.assert_allclose(device.compute(x), expected, rtol=1e-14, strict=True)
+
+
+def test_inverts_scipys_short_time_transform(device):
+    stft = signal.ShortTimeFFT(signal.get_window("hann", 32), 12, 1, phase_shift=None)
+    spectra = stft.stft(random_data(300)) * np.linspace(1, 0, 17)[:, None]
+    frames = device.array(np.fft.irfft(spectra.T), (7, 20))
+    x = device.compute(dh.fold(frames, 0, 12, weights=stft.dual_win))
+    np.testing.assert_allclose(x[-stft.k_min :][:300], stft.istft(spectra, k1=300), atol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+def test_named_weights_restore_every_cell_in_its_dtype(dtype):
+    values = random_data((20, 13), dtype)
+    w = dh.unfold(da.from_array(values, 7), (1, 0), (6, 8), 3, cover=True)
+    x = dh.fold(w, (1, 0), 3, length=(13, 20), op="mean", cover=True, weights="hann")
+    np.testing.assert_allclose(NUMPY.compute(x), values, rtol=4 * np.finfo(dtype).eps, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "expected"),
+    [
+        (np.int64(5), ((5, 1), (5, 4))),
+        ((-1, (2, 7)), ((6,), (2, 7))),
+        ({-1: 6}, ((2, 2, 2), (6, 3))),
+        ((3, None), ((3, 3), (4, 4, 1))),
+        ("auto", ((6,), (9,))),
+    ],
+)
+def test_forms_of_chunks(chunks, expected):
+    assert dh.fold(da.ones((6, 4, 3), chunks=2), 1, 2, chunks=chunks).chunks == expected
+
+
 def test_equals_torch():
     torch = pytest.importorskip("torch")
     values = random_data((5, 7, 4, 3))
@@ -116,12 +169,16 @@ def test_unknown_sizes_on_another_axis():
     kept = values[values[:, 0, 0] > 0]
     expected = np.pad(kept.reshape(-1, 8), [(0, 0), (0, 30)])
     np.testing.assert_array_equal(NUMPY.compute(dh.fold(w, 1, 2, length=38)), expected)
-    with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        dh.fold(w, 0)
+    x = dh.fold(w, 1, 2, length=38, op="mean", weights="hann", chunks=(w.chunks[0], 5))
+    np.testing.assert_allclose(NUMPY.compute(x), expected, rtol=1e-15)
+    for options in ({"axis": 0}, {"axis": 1, "chunks": 5}):
+        with pytest.raises(ValueError, match="compute_chunk_sizes"):
+            dh.fold(w, **options)
 
 
 def test_keys():
     options = [{}, {"op": "mean"}, {"length": 11}, {"fill_value": 1}, {"length": 8, "cover": True}]
+    options += [{"weights": "hann"}, {"weights": "flat"}, {"chunks": 3}]
     names = [dh.fold(W, 0, 2, **entry).name for entry in options * 2]
     assert len(set(names)) == len(options)
 
@@ -137,6 +194,12 @@ def test_keys():
         ({"length": 8}, ValueError, "at least 9"),
         ({"length": 10, "cover": True}, ValueError, "from 8 to 9"),
         ({"length": 7, "cover": True}, ValueError, "from 8 to 9"),
+        ({"weights": [1, 2]}, ValueError, "weights has shape"),
+        ({"chunks": ((4, 4),)}, ValueError, r"do not fit the result's shape \(9,\)"),
+        ({"chunks": 0}, ValueError, "do not fit"),
+        ({"chunks": ()}, ValueError, "one entry for each axis"),
+        ({"chunks": 2.5}, TypeError, "size in chunks"),
+        ({"chunks": {1: 2}}, np.exceptions.AxisError, "chunks"),
         ({"fill_value": None}, TypeError, "fill_value"),
         ({"w": W.astype("uint8"), "fill_value": -1}, ValueError, "does not fit"),
         ({"w": W.astype("U1")}, TypeError, "must hold numbers"),

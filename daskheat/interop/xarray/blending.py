@@ -247,7 +247,7 @@ class DatasetBlending:
                 options[key] = by_dim(dims, options[key], key)
         found = {}
         for name, array in self._variables(dims).items():
-            chosen = {
+            chosen: dict[str, Any] = {
                 key: {d: x[d] for d in x if d in array.dims} if isinstance(x, Mapping) else x
                 for key, x in options.items()
             }

@@ -90,7 +90,7 @@ def map_batches(
     for combination in product(*_outer_runs(extent, runs, plan)):
         counts = [run.target.stop - run.target.start for run in combination]
         for box in batches(counts, plan.batch_size):
-            box_runs = list(map(_part_of, combination, box))
+            box_runs = list(map(part_of, combination, box))
             # Always a copy, so that func may write to it.
             batch = every[tuple(run.starts for run in box_runs)].copy(order="C")
             grid = batch.shape[: len(outer)]
@@ -112,7 +112,8 @@ def _outer_runs(
     ]
 
 
-def _part_of(run: WindowRun, cut: slice) -> WindowRun:
+def part_of(run: WindowRun, cut: slice) -> WindowRun:
+    """Return the windows ``cut`` of a run."""
     first, step, number = run.starts.start, run.starts.step or 1, run.target.start
     starts = slice(first + cut.start * step, first + (cut.stop - 1) * step + 1, step)
     return WindowRun(starts, slice(number + cut.start, number + cut.stop))

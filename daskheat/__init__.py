@@ -16,8 +16,10 @@ from daskheat.tiles.block_grid import BlockGrid
 from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.tiles.split_tiles import SplitTiles
 from daskheat.tiles.square_diag_tiles import SquareDiagTiles
+from daskheat.windows.blend.api import blend_windows
 from daskheat.windows.fold.api import fold
 from daskheat.windows.halo.api import halo, trim
+from daskheat.windows.halo.boundaries import Profile
 from daskheat.windows.mapping.api import map_windows
 from daskheat.windows.rolling.api import reduce_windows, rolling
 from daskheat.windows.stencil.api import stencil
@@ -28,11 +30,13 @@ __version__ = "0.1.0"
 __all__ = [
     "BlockGrid",
     "CollectiveShape",
+    "Profile",
     "SplitTiles",
     "SquareDiagTiles",
     "all_gather",
     "all_reduce",
     "balance",
+    "blend_windows",
     "fold",
     "from_torch",
     "halo",

@@ -89,6 +89,11 @@ CASES = {
         lambda x: dh.map_windows(lambda batch: batch.sum(axis=1), x, (1, 0), (3, 2)),
         windows(A, (3, 2), (1, 0)).sum(axis=2),
     ),
+    "blend_windows": (lambda x: dh.blend_windows(lambda batch: 2 * batch, x, (0, 1), 4, 3), 2 * A),
+    "Profile": (
+        lambda x: dh.halo(dh.resplit(x, None), {0: 1}, {0: (dh.Profile(A[3]), "odd")}),
+        np.vstack([A[3], A, -A[-1]]),
+    ),
     "halo": (
         lambda x: dh.halo(x, {1: 1}, "nearest"),
         A[:, [0, 0, 1, 2, 3, 4, 5, 4, 5, 6, 7, 7]],

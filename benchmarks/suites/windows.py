@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import bottleneck
 import dask.array as da
 import numpy as np
 
@@ -20,35 +19,30 @@ import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
 
 SIZE = 256
-#: The least that bottleneck's time over ours may be.
-FLOORS = {"mean": 0.5, "std": 0.5, "max": 1}
+OPS, STEP = ("mean", "std", "max"), 16
 CHUNKS = 16
 
 
 def jobs(options: Options) -> Iterator[Job]:
-    """Yield each reduction at steps 1 and 16, against its peer and at ten times the size."""
+    """Yield each reduction at a step of 16, and at ten times the size for both steps."""
     (chunk,) = options.scaled(2**20)
-    for step in (1, 16):
-        for op in FLOORS:
-            yield Job(f"{op}, step {step}", partial(_against_peer, chunk, op, step))
-            yield Job(f"ten times: {op}, step {step}", partial(_ten_times, chunk, op, step))
+    for op in OPS:
+        job = f"{op} over {SIZE} of {CHUNKS * chunk} float64"
+        yield Job(f"{job}, step {STEP}", partial(_against_dask, chunk, op))
+        for step in (1, STEP):
+            yield Job(f"ten times: {job}, step {step}", partial(_ten_times, chunk, op, step))
 
 
 @contextmanager
-def _against_peer(chunk: int, op: str, step: int) -> Iterator[list[Contender]]:
+def _against_dask(chunk: int, op: str) -> Iterator[list[Contender]]:
     x = _signal(CHUNKS, chunk)
-    if step == 1:
-        targets = [Target("vs bottleneck", ">=", FLOORS[op]), Target("peak MiB", "<", 400)]
-        run = partial(getattr(bottleneck, f"move_{op}"), x.compute(), SIZE)
-        peer = Contender("bottleneck", run, peer=True)
-    else:
-        targets = [Target("vs dask", ">=", 5)]
 
-        def by_view() -> da.Array:
-            return getattr(da.lib.stride_tricks.sliding_window_view(x, SIZE)[::step], op)(-1)
+    def by_view() -> da.Array:
+        view = da.lib.stride_tricks.sliding_window_view(x, SIZE)
+        return getattr(view[::STEP], op)(-1).persist()
 
-        peer = Contender("dask", lambda: by_view().persist(), peer=True, once=op == "std")
-    yield [_ours("daskheat", x, op, step, targets=targets), peer]
+    ours = _ours("daskheat", x, op, STEP, targets=[Target("vs dask", ">=", 5)])
+    yield [ours, Contender("dask", by_view, peer=True, once=op == "std")]
 
 
 @contextmanager

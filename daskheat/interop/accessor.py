@@ -31,6 +31,7 @@ from daskheat.linalg import (
     svd,
 )
 from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, split_axis
+from daskheat.windows.blend.api import blend_windows
 from daskheat.windows.fold.api import fold
 from daskheat.windows.halo.api import halo, trim
 from daskheat.windows.mapping.api import map_windows
@@ -77,6 +78,7 @@ class HeatAccessor:
 
     # One line a function. Give the position of the array where it does not come first.
     balance = _method(balance)
+    blend_windows = _method(blend_windows, position=1)
     cholesky = _method(cholesky)
     cholesky_factor = _method(cholesky_factor)
     det = _method(det)

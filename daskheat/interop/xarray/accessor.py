@@ -1,22 +1,24 @@
 """The methods of ``DataArray.heat``."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import xarray as xr
 
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.analyses import Analyses
+from daskheat.interop.xarray.blending import ArrayBlending
 from daskheat.interop.xarray.labels import axis_of, labelled, lazy_data
 from daskheat.interop.xarray.linalg import Matrices
 from daskheat.interop.xarray.rolling import RollingMethod
-from daskheat.interop.xarray.windows import NamedWindows, named_stencil, require_known
+from daskheat.interop.xarray.stencils import ArrayStencils
+from daskheat.interop.xarray.windows import NamedWindows, require_known
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd.api import SVDResult
 from daskheat.tiles.resplit import resplit
 
 
-class DataArrayHeat(Analyses, RollingMethod):
+class DataArrayHeat(Analyses, ArrayBlending, ArrayStencils, RollingMethod):
     """daskheat's functions by dimension name, as ``DataArray.heat``.
 
     Every result is backed by Dask, whatever backs the input, and no call computes anything.
@@ -48,54 +50,6 @@ class DataArrayHeat(Analyses, RollingMethod):
         require_known(array, array.dims, "array")
         data = resplit(lazy_data(array), axis, parts, method=method)
         return labelled(data, array.dims, array.coords.to_dataset(), array.name, array.attrs)
-
-    @keeps_kind
-    def stencil(
-        self,
-        func: Callable[..., Any],
-        depth: Any,
-        boundary: Any,
-        *,
-        steps: int = 1,
-        fields: Sequence[Any] = (),
-        field_boundary: Any = None,
-        first_step: int = 0,
-        steps_per_exchange: int | str = "auto",
-    ) -> xr.DataArray:
-        """Apply ``func`` ``steps`` times. The result keeps the chunks and all coordinates.
-
-        Parameters
-        ----------
-        func : callable
-            Takes and returns bare padded blocks, with axes in the order of this array's ``dims``.
-        depth, boundary, field_boundary
-            One value, or a dict by dimension name.
-        fields : tuple of xarray.DataArray, optional
-            Transposed and broadcast by name. Their labels must equal this array's. Scalars and
-            bare arrays broadcast by position.
-
-        See Also
-        --------
-        daskheat.stencil : Describes all the arguments.
-
-        Examples
-        --------
-        >>> import daskheat.xarray, numpy as np, xarray as xr
-        >>> ring = xr.DataArray([1, 2, 3], dims="lon")
-        >>> ring.heat.stencil(lambda u: np.roll(u, 1), {"lon": 1}, {"lon": "periodic"}).values
-        array([3, 1, 2])
-        """
-        return named_stencil(
-            self._data,
-            func,
-            depth,
-            boundary,
-            fields,
-            field_boundary,
-            steps=steps,
-            first_step=first_step,
-            steps_per_exchange=steps_per_exchange,
-        )
 
     @keeps_kind
     def unfold(

@@ -1,6 +1,5 @@
 """The methods of ``Dataset.heat``."""
 
-import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -10,26 +9,18 @@ import xarray as xr
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.accessor import DataArrayHeat
 from daskheat.interop.xarray.analyses import Analyses
-from daskheat.interop.xarray.labels import as_dims, as_names, axis_of, data_variables, gathered
+from daskheat.interop.xarray.blending import DatasetBlending
+from daskheat.interop.xarray.labels import as_dims, axis_of, data_variables, gathered
 from daskheat.interop.xarray.rolling import RollingMethod
-from daskheat.interop.xarray.windows import by_dim, named_stencil
+from daskheat.interop.xarray.stencils import DatasetStencils
+from daskheat.interop.xarray.windows import by_dim
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd.api import SVDResult
 
 _BY_DIM = ("size", "step", "label", "window_dim")
 
 
-def _required_parameters(func: Callable[..., Any], given: Mapping[str, Any]) -> list[str]:
-    """Return the names of the arguments that only blocks can fill."""
-    try:
-        parameters = inspect.signature(func).parameters.values()
-    except (TypeError, ValueError):  # Compiled functions may have no signature.
-        return []
-    positional = (x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
-    return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
-
-
-class DatasetHeat(Analyses, RollingMethod):
+class DatasetHeat(Analyses, DatasetBlending, DatasetStencils, RollingMethod):
     """The methods of `DataArrayHeat` for each variable that has the dimension, as ``Dataset.heat``.
 
     Variables without it are kept as they are. Where a method does arithmetic, it drops cell bounds
@@ -132,69 +123,6 @@ class DatasetHeat(Analyses, RollingMethod):
             for name, array in self._with_all(dims).items()
         }
         return self._with(found, dims + core)
-
-    @keeps_kind
-    def stencil(
-        self,
-        func: Callable[..., Any],
-        depth: Any,
-        boundary: Any,
-        *,
-        variables: Sequence[Hashable] | None = None,
-        fields: Sequence[Any] = (),
-        **options: Any,
-    ) -> xr.Dataset:
-        """Step several variables together, or each alone. The others are kept as they are.
-
-        Parameters
-        ----------
-        func : callable
-            If it takes several blocks before the fields, it gets one of each variable, and
-            returns a tuple. If it takes one, it is applied to each variable alone.
-        depth, boundary
-            As for `DataArrayHeat.stencil`. A list of boundaries gives one to each variable.
-        variables : sequence of names, optional
-            Those to step, in the order that ``func`` takes them. By default they are the
-            variables that its parameters name, or else all that have the dimensions in ``depth``.
-        fields : sequence of xarray.DataArray or names, optional
-            Read-only arrays, passed after the variables.
-
-        Examples
-        --------
-        >>> import daskheat.xarray, xarray as xr
-        >>> state = xr.Dataset({"u": ("x", [1, 2]), "v": ("x", [3, 4])})
-        >>> state.heat.stencil(lambda v, u: (v + u, u), 0, "none", steps=2).v.values
-        array([5, 8])
-        """
-        data, parameters = self._data, _required_parameters(func, options)
-        named, is_explicit = [x for x in fields if isinstance(x, str)], variables is not None
-        fields, takes = (
-            [data[x] if isinstance(x, str) else x for x in fields],
-            len(parameters) - len(fields),
-        )
-        if variables is None and takes > 1 and set(parameters[:takes]) <= set(data.data_vars):
-            variables = parameters[:takes]
-        if variables is None:
-            dims = (
-                as_dims(data, list(depth), "a key of depth") if isinstance(depth, Mapping) else []
-            )
-            chosen = self._variables(dims or list(data.dims))
-            variables = [
-                k for k, x in chosen.items() if k not in named and set(dims) <= set(x.dims)
-            ]
-        arrays, sides = {name: data[name] for name in as_names(variables)}, boundary
-        if not arrays or (takes > 1 and takes != len(arrays)):
-            raise ValueError(
-                f"func takes {max(1, takes)} blocks before its fields, but the variables are "
-                f"{list(arrays)}; name those to step with variables="
-            )
-        if takes > 1 or (is_explicit and takes < 1):
-            stepped = named_stencil(tuple(arrays.values()), func, depth, sides, fields, **options)
-        else:
-            sides = sides if isinstance(sides, list) else [sides] * len(arrays)
-            each = zip(arrays.values(), sides, strict=True)
-            stepped = tuple(named_stencil(x, func, depth, y, fields, **options) for x, y in each)
-        return self._with(dict(zip(arrays, stepped, strict=True)), [])
 
     def _factors(
         self, method: str, sample_dim: Hashable, *args: Any, **options: Any

@@ -32,7 +32,7 @@ CALLS = {
 
 def test_every_method_with_a_meaning_is_there():
     public = [{name for name in dir(x) if name[0] != "_"} for x in (DataArrayHeat, DatasetHeat)]
-    assert public[0] - {"lstsq"} == public[1] == {*CALLS, "eof", "polyfit"}
+    assert public[0] - {"lstsq"} == public[1] == {*CALLS, "eof", "polyfit", "fold", "blend_windows"}
 
 
 @pytest.mark.parametrize("name", CALLS)

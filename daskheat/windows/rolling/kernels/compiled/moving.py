@@ -118,8 +118,8 @@ def _along_rows(kind: int, dtype: str) -> Any:
 
 @cache
 def _across_lanes(kind: int, dtype: str) -> Any:
-    def across_lanes(cells: Any, out: Any, states: Any, least: float, ddof: float) -> None:
-        (count, inner), at, on = out.shape[1:], np.uintp, states[-1]
+    def across_lanes(cells: Any, out: Any, states: Any, on: Any, least: float, ddof: float) -> None:
+        (count, inner), at = out.shape[1:], np.uintp
         size, width = cells.shape[1] - count + 1, states.shape[2]
         for row in range(len(cells)):
             for first in range(0, inner, width):
@@ -163,7 +163,8 @@ def move(name: str, cells: np.ndarray, out: np.ndarray, least: float, ddof: floa
         _along_rows(kind, cells.dtype.name)(cells[..., 0], out[..., 0], *states, *options)
     else:
         width = min(inner, _FEWEST_LANES * max(1, _STATES // run // _FEWEST_LANES) + _FEWEST_LANES)
-        _across_lanes(kind, cells.dtype.name)(cells, out, np.empty((run + 1, 4, width)), *options)
+        states = np.empty((run + 1, 4, width))
+        _across_lanes(kind, cells.dtype.name)(cells, out, states[1:], states[0], *options)
 
 
 @cache

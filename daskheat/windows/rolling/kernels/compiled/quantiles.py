@@ -9,7 +9,7 @@ from daskheat.indexing.cuts import ceil_div
 from daskheat.windows.rolling.kernels.compiled import compiled, step
 
 # So many sorted windows stay in the cache; and their rows are no power of two apart.
-_LANES = 224
+_LANES = 96
 
 
 @step
@@ -19,43 +19,47 @@ def _between(low: float, high: float, share: float) -> float:
 
 @cache
 def _by_insertion(dtype: str) -> Any:
-    def by_insertion(cells: Any, out: Any, scratch: Any, q: float, least: float) -> None:
+    def by_insertion(
+        cells: Any, out: Any, windows: Any, lines: Any, q: float, least: float
+    ) -> None:
         (count, inner), at = out.shape[1:], np.uintp
-        size, width = cells.shape[1] - count + 1, scratch.shape[1]
-        window, counts, old, new, carried = (
-            scratch[4:],
-            scratch[0],
-            scratch[1],
-            scratch[2],
-            scratch[3],
-        )
+        size, counts, old, new = cells.shape[1] - count + 1, lines[0], lines[1], lines[2]
         for row in range(len(cells)):
-            for first in range(0, inner, width):
-                lanes = min(width, inner - first)
-                for k in range(size + 1):
+            for first in range(0, inner, _LANES):
+                lanes = min(_LANES, inner - first)
+                # A sorted window lies between rows of infinities, and is rewritten to and fro.
+                for k in range(size + 2):
                     for i in range(lanes):
-                        window[k, i], old[i], counts[i] = np.inf, np.inf, 0
+                        windows[0, k, i] = windows[1, k, i] = np.inf if k else -np.inf
+                        old[i], counts[i] = np.inf, 0
                 for j in range(cells.shape[1]):
                     for i in range(lanes):
                         x = cells[row, j, at(first + i)]
-                        new[i], carried[i] = x if x == x else np.inf, -np.inf
+                        new[i] = x if x == x else np.inf
                         counts[i] += x == x
                     for i in range(lanes if j >= size else 0):
                         x = cells[row, at(j - size), at(first + i)]
                         old[i] = x if x == x else np.inf
                         counts[i] -= x == x
+                    before, after = windows[j % 2], windows[1 - j % 2]
                     # Close the gap that the old value leaves, and open one for the new.
                     for k in range(min(size, j + 1)):
-                        here, above = window[k], window[k + 1]
                         for i in range(lanes):
-                            own, following, lower, x = here[i], above[i], carried[i], new[i]
-                            kept = own if own < old[i] else following
-                            x = lower if lower > x else x
-                            here[i], carried[i] = x if x < kept else kept, kept
+                            low, own, high = (
+                                before[k, i],
+                                before[at(k + 1), i],
+                                before[at(k + 2), i],
+                            )
+                            x, gone = new[i], old[i]
+                            low, high = low if low < gone else own, own if own < gone else high
+                            x = low if low > x else x
+                            after[at(k + 1), i] = x if x < high else high
                     for i in range(lanes if j >= size - 1 else 0):
                         place = q * max(0.0, counts[i] - 1.0)
-                        rank = at(place)
-                        value = _between(window[rank, i], window[rank + at(1), i], place - rank)
+                        rank = int(place)
+                        value = _between(
+                            after[at(rank + 1), i], after[at(rank + 2), i], place - rank
+                        )
                         out[row, at(j - size + 1), at(first + i)] = (
                             value if counts[i] >= least else np.nan
                         )
@@ -66,8 +70,8 @@ def _by_insertion(dtype: str) -> Any:
 def of_short_windows(cells: np.ndarray, out: np.ndarray, q: float, least: int) -> None:
     """Keep each window sorted, for many lanes at once. The arrays are as for `move`."""
     size = cells.shape[1] - out.shape[1] + 1
-    scratch = np.empty((size + 5, _LANES), cells.dtype)
-    _by_insertion(cells.dtype.name)(cells, out, scratch, q, float(least))
+    scratch = np.empty((2, size + 2, _LANES), cells.dtype), np.empty((3, _LANES), cells.dtype)
+    _by_insertion(cells.dtype.name)(cells, out, *scratch, q, float(least))
 
 
 @cache

@@ -6,12 +6,12 @@ Between tasks a summary has its fields on an extra last axis.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements
 from daskheat.indexing.cuts import balanced, ceil_div, spans
 from daskheat.windows.plan.geometry import overlap, place_in
@@ -59,6 +59,18 @@ class _Extent:
             box = [range(at, at + n) for at, n in zip(starts, piece.shape[1:], strict=True)]
             self._pieces.append((piece, box))
         self.shape = [span.stop for span in box]
+
+    def slabs_of_a_signal(
+        self, size: int, step: int, count: int, cells: int
+    ) -> Iterator[tuple[range, ...]]:
+        """Cut one axis so that the windows inside a long piece are read where they lie."""
+        cuts = {0, count}
+        for _, [span] in self._pieces:
+            if len(span) > max(_HOST_SLAB, 4 * size):
+                cuts |= {ceil_div(span.start, step), (span.stop - size) // step + 1}
+        for start, stop in pairwise(sorted(cut for cut in cuts if cut <= count)):
+            for [run] in _slabs([stop - start], [(size, step)], cells):
+                yield (range(start + run.start, start + run.stop),)
 
     def read(self, wanted: Sequence[range]) -> Chunk:
         """Return a part of the box, for reading only."""
@@ -126,7 +138,10 @@ def reduce_block(
     final = stage.dtype is not None and core is None and len(axes) == 1
     with np.errstate(all="ignore"):
         cells = backend(block).slab(_DIRECT_SLAB if stage.direct else _HOST_SLAB, _DEVICE_SLAB)
-        for slab in _slabs(counts, geometry, cells):
+        slabs = _slabs(counts, geometry, cells)
+        if stage.direct and len(counts) == 1 and on_host(block):
+            slabs = extent.slabs_of_a_signal(*geometry[0], counts[0], cells)
+        for slab in slabs:
             wanted = [
                 range(numbers.start * step, numbers[-1] * step + size)
                 for numbers, (size, step) in zip(slab, geometry, strict=True)

@@ -93,6 +93,34 @@ def _next(kind: int, state: Any, x: float, number: int) -> tuple[float, float, f
     return _add(kind, state, x)
 
 
+@step
+def _without_gaps(kind: int, cells: Any, out: Any, back: Any, on: Any, ddof: float) -> bool:
+    """Give a full run the same results with no tests for NaN, and tell whether it had none."""
+    size, at = len(out), np.uintp
+    first = np.float64(cells[at(size - 1)]) if kind >= _VAR else 0.0
+    second = np.float64(cells[at(size)]) if kind >= _VAR else 0.0
+    left, right = _empty(kind), _empty(kind)
+    for j in range(size):
+        # The two sums do not wait for each other.
+        gap = cells[at(size - 1 - j)] - first
+        left = 0.0, 0.0, left[2] + gap, left[3] + gap * gap
+        back[2, at(size - 1 - j)], on[2, at(j)] = left[2], right[2]
+        if kind >= _VAR:
+            back[3, at(size - 1 - j)], on[3, at(j)] = left[3], right[3]
+        gap = cells[at(size + j)] - second
+        right = 0.0, 0.0, right[2] + gap, right[3] + gap * gap
+    if np.isnan(left[2] + right[2]):
+        return False
+    for j in range(size):
+        count = np.float64(np.int32(j))
+        left, right = (
+            (size - count, first, back[2, j], back[3, j]),
+            (count, second, on[2, j], on[3, j]),
+        )
+        out[j] = _finish(kind, left, right, 0.0, ddof)
+    return True
+
+
 @cache
 def _along_rows(kind: int, dtype: str) -> Any:
     def along_rows(cells: Any, out: Any, back: Any, on: Any, least: float, ddof: float) -> None:
@@ -101,6 +129,12 @@ def _along_rows(kind: int, dtype: str) -> Any:
         for row in range(len(cells)):
             for start in range(0, count, size):
                 run, state = min(size, count - start), _empty(kind)
+                if (kind <= _MEAN or kind >= _VAR) and least <= size < min(
+                    count - start, _ANCHORED
+                ):
+                    results = out[row, start : start + size]
+                    if _without_gaps(kind, cells[row, start:], results, back, on, ddof):
+                        continue
                 for j in range(run):
                     state = _next(kind, state, np.float64(cells[row, at(start + run - 1 - j)]), j)
                     _store(kind, back, at(run - 1 - j), state)

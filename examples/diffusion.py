@@ -34,10 +34,10 @@ def analytic(time: float) -> da.Array:
     return heat
 
 
-def diffuse(u: np.ndarray) -> np.ndarray:
+def diffuse(u: np.ndarray, rate: float) -> np.ndarray:
     """Take one explicit step on a block that has a ghost cell on each side."""
     neighbours = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
-    u[1:-1, 1:-1] += DIFFUSIVITY * (neighbours - 4 * u[1:-1, 1:-1])
+    u[1:-1, 1:-1] += rate * (neighbours - 4 * u[1:-1, 1:-1])
     return u
 
 
@@ -64,7 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     print(grid)
     start = grid.apply(analytic(0))
     # "reflect" copies each edge cell outwards, so that no heat crosses a wall.
-    end = dh.stencil(diffuse, start, grid.padding, "reflect", steps=STEPS)
+    end = dh.stencil(
+        diffuse, start, grid.padding, "reflect", steps=STEPS, check=True, rate=DIFFUSIVITY
+    )
     start, end, expected = da.compute(start, end, analytic(STEPS))
 
     error = np.abs(end - expected).max() / expected.max()

@@ -15,6 +15,7 @@ EXAMPLES = [
     "diffusion",
     "gaussian_process",
     "pca",
+    "shallow_water",
     "sparse_tiles",
     "spectrogram",
     "sunspots",

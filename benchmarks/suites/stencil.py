@@ -15,17 +15,21 @@ import numpy as np
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
 from benchmarks.memory import peak_growth
+from benchmarks.workers import copy_to, persist_on, running_on, worker_processes
 
 SIDE, CHUNK, STEPS = 2_048, 256, 50
 GROWTH_LIMIT = 12
+#: How many times the threads' time two worker processes may take.
+PROCESS_LIMIT = 1.5
 
 
 def jobs(options: Options) -> Iterator[Job]:
-    """Yield the comparison with the peers, then ten times the cells and ten times the steps."""
+    """Yield the comparisons with peers and with threads, then ten times the cells and the steps."""
     side, chunk = options.scaled(SIDE, CHUNK)
     steps = 4 if options.small else STEPS
     name = f"Jacobi {side}x{side}, {steps} steps"
     yield Job(name, partial(_against_peers, side, chunk, steps))
+    yield Job("Jacobi, worker processes", partial(_on_processes, side, chunk, steps))
     yield Job("Jacobi, ten times the cells", partial(_scaled, side, chunk, steps, 10, 1))
     yield Job("Jacobi, ten times the steps", partial(_scaled, side, chunk, steps, 1, 10))
 
@@ -48,7 +52,8 @@ def _against_peers(side: int, chunk: int, steps: int) -> Iterator[list[Contender
         return {"error": error, "tasks": len(_ours(x, steps).dask)}
 
     targets = [
-        Target("vs map_overlap", ">=", 10),
+        # Version 0.1.0 measured 33.
+        Target("vs map_overlap", ">=", 30, goal=40),
         Target("vs numpy", ">=", 1.5),
         Target("tasks", "<", 3_000),
     ]
@@ -57,6 +62,28 @@ def _against_peers(side: int, chunk: int, steps: int) -> Iterator[list[Contender
         Contender("numpy", lambda: _whole(a, steps), peer=True),
         Contender("map_overlap", lambda: _loop(x, steps), peer=True, slow=True, once=True),
     ]
+
+
+@contextmanager
+def _on_processes(side: int, chunk: int, steps: int) -> Iterator[list[Contender]]:
+    x = _grid(side, chunk)
+    expected = _whole(x.compute(), steps)
+
+    def error(result: da.Array) -> dict[str, float]:
+        return {"error": float(np.abs(result.compute() - expected).max())}
+
+    with worker_processes(2) as client:
+        remote = copy_to(client, x)
+        yield [
+            Contender(
+                "daskheat, 2 processes",
+                lambda: persist_on(client, _ours(remote, steps))[0],
+                error,
+                partial(running_on, client),
+                targets=[Target("vs threads", ">=", 1 / PROCESS_LIMIT)],
+            ),
+            Contender("threads", lambda: _ours(x, steps).persist(), peer=True),
+        ]
 
 
 @contextmanager

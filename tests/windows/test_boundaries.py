@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.windows.halo.boundaries import Profile
 from daskheat.windows.stencil.plan import HOST
 from tests.support.graphs import no_compute
 from tests.support.padding import MODES, boundaries, depths, widths
@@ -69,7 +68,7 @@ def with_profiles(data, device, shape, sides):
         forms = [values, device.xp.array(values)]
         if others:
             forms.append(device.array(values, data.draw(chunkings(others, 2))))
-        return np.expand_dims(values, axis), Profile(
+        return np.expand_dims(values, axis), dh.Profile(
             forms[data.draw(st.integers(0, 5)) % len(forms)]
         )
 
@@ -162,14 +161,14 @@ def test_steps_and_snapshots_equal_the_whole_array(device, data, ndim, steps):
 
 def test_a_padded_block_grid():
     grid, inflow = dh.BlockGrid((4, 6), (1, 1), padding=1), np.arange(4.0)
-    padded = grid.padded(X, ("odd", (Profile(inflow), "nearest"))).compute()
+    padded = grid.padded(X, ("odd", (dh.Profile(inflow), "nearest"))).compute()
     np.testing.assert_array_equal(padded[:, 0], [0, 0, 1, 2, 3, -3])
     np.testing.assert_array_equal(padded[0, 1:-1], -X[0])
 
 
 def test_profiles_reach_the_workers(client):
     inflow = da.arange(6.0, chunks=4)
-    sides = {0: (Profile(inflow), "odd"), 1: "odd"}
+    sides = {0: (dh.Profile(inflow), "odd"), 1: "odd"}
     moved = dh.stencil(np.roll, X, 1, sides, steps=3, steps_per_exchange=2, shift=1, axis=0)
     np.testing.assert_array_equal(client.compute(moved).result(), [*[np.arange(6)] * 3, X[0]])
 
@@ -180,7 +179,7 @@ def test_keys_follow_profiles(call):
     pairs = [(a, 0), (0, a), (b, 0), (a, b), (b, a), (a, a), ("odd", 0), ("reflect", 0)]
 
     def name(pair):
-        sides = tuple(Profile(v.copy()) if isinstance(v, np.ndarray) else v for v in pair)
+        sides = tuple(dh.Profile(v.copy()) if isinstance(v, np.ndarray) else v for v in pair)
         return call(X, {0: 1}, {0: sides}).name
 
     assert list(map(name, pairs)) == list(map(name, pairs))
@@ -189,10 +188,10 @@ def test_keys_follow_profiles(call):
 
 def test_a_profile_is_read_at_the_call_and_only_where_there_is_depth():
     values = np.arange(6.0)
-    grown = dh.halo(X.rechunk(-1), {0: 1}, Profile(values))
+    grown = dh.halo(X.rechunk(-1), {0: 1}, dh.Profile(values))
     values[:] = -1
     np.testing.assert_array_equal(grown[[0, -1]], [np.arange(6)] * 2)
-    assert dh.halo(X[:0, :2], {0: (1, 0)}, Profile([1, 2])).compute().tolist() == [[1, 2]]
+    assert dh.halo(X[:0, :2], {0: (1, 0)}, dh.Profile([1, 2])).compute().tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("call", [dh.halo, lambda *args: dh.stencil(abs, *args)])
@@ -202,17 +201,17 @@ def test_a_profile_is_read_at_the_call_and_only_where_there_is_depth():
         (X > 0, "odd", ValueError, "bool has no sign"),
         (X.astype("uint8"), "odd", ValueError, "uint8 has no sign"),
         (X, np.ones(6), TypeError, "in a Profile"),
-        (X, Profile(np.ones(6)), ValueError, r"axis 1 has shape \(6,\).*\(4,\)"),
-        (X, Profile(np.ones((4, 6))), ValueError, "broadcast"),
-        (X, Profile(np.ones((1, 1, 1))), ValueError, "broadcast"),
-        (X, Profile(None), TypeError, "dtype object"),
-        (X, Profile("odd"), TypeError, "must hold values"),
-        (X, Profile([1j]), ValueError, "does not fit"),
-        (X.astype("int8"), Profile([300]), ValueError, "300 does not fit"),
-        (X.astype(int), Profile([np.nan]), ValueError, "nan does not fit"),
-        (X.astype(int), Profile(da.ones(1)), ValueError, "astype"),
-        (X, Profile(np.ma.masked_all(1)), TypeError, "Masked"),
-        (X, Profile(X[0][X[0] > 0]), ValueError, "compute_chunk_sizes"),
+        (X, dh.Profile(np.ones(6)), ValueError, r"axis 1 has shape \(6,\).*\(4,\)"),
+        (X, dh.Profile(np.ones((4, 6))), ValueError, "broadcast"),
+        (X, dh.Profile(np.ones((1, 1, 1))), ValueError, "broadcast"),
+        (X, dh.Profile(None), TypeError, "dtype object"),
+        (X, dh.Profile("odd"), TypeError, "must hold values"),
+        (X, dh.Profile([1j]), ValueError, "does not fit"),
+        (X.astype("int8"), dh.Profile([300]), ValueError, "300 does not fit"),
+        (X.astype(int), dh.Profile([np.nan]), ValueError, "nan does not fit"),
+        (X.astype(int), dh.Profile(da.ones(1)), ValueError, "astype"),
+        (X, dh.Profile(np.ma.masked_all(1)), TypeError, "Masked"),
+        (X, dh.Profile(X[0][X[0] > 0]), ValueError, "compute_chunk_sizes"),
     ],
 )
 def test_bad_boundaries_raise_at_the_call(call, x, boundary, error, words):

@@ -136,12 +136,3 @@ class NamedWindows:
         coords = coords.drop_vars([d for d in new if d not in back], errors="ignore")
         coords = self._at_labels(coords, cover)
         return labelled(data, outer + new, coords, array.name, array.attrs)
-
-
-def named_stencil(*args: Any, **options: Any) -> Any:
-    """Call `daskheat.interop.xarray.stencils.named_stencil`, which imports this module."""
-    from daskheat.interop.xarray import stencils
-
-    arrays, func, depth, boundary, fields, *rest = args
-    options.update(zip(["field_boundary"], rest, strict=False))
-    return stencils.named_stencil(arrays, func, depth, boundary, fields, **options)

@@ -25,9 +25,10 @@ from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.boundaries import Depths, Sides
 from daskheat.windows.halo.plan import PaddedAxis
 from daskheat.windows.stencil.check import check_reach
-from daskheat.windows.stencil.graph import Operand, add_result, add_rounds, empty_snapshots
+from daskheat.windows.stencil.graph import Operand, add_rounds
 from daskheat.windows.stencil.kernels import Scheme
 from daskheat.windows.stencil.plan import DEVICE, HOST, plan_stencil
+from daskheat.windows.stencil.snapshots import empty_snapshots
 
 
 @keeps_kind
@@ -144,11 +145,10 @@ def stencil(
         return tuple(same) if coupled else same[0]
 
     inputs, axes, constants, profiles = zip(*operands, strict=True)
-    between = every or steps
     plan = plan_stencil(
         first.chunks,
         [sum(pair) for pair in depths],
-        between,
+        every or steps,
         per_exchange,
         budget_of(first.dtype, *inputs).of(sum(array.dtype.itemsize for array in arrays)),
         HOST if on_host(meta_of(first)) else DEVICE,
@@ -162,10 +162,7 @@ def stencil(
         *("stencil", func, axes, constants, count, coupled, first_step, len(numbers), every, plan),
     )
     labels = [f"stencil-{i}" for i in range(count)] if coupled else ["stencil"]
-    rounds = add_rounds(graph, func, scheme, plan, numbers, between, operands)
-    for snapshot, stores in enumerate(rounds):
-        for label, array, store in zip(labels, arrays, stores, strict=True):
-            add_result(graph, label, array, store, snapshot if every else None)
+    add_rounds(graph, func, scheme, plan, numbers, every, operands, labels)
     lead = [(1,) * (steps // every)] if every else []
     results = tuple(map(graph.array, labels, ((*lead, *a.chunks) for a in arrays), metas))
     return results if coupled else results[0]

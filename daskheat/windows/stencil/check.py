@@ -167,10 +167,9 @@ def _made_up(
         if dtype.kind not in "fc":
             low, high = ((0, 2), (0, 100), (-100 * (dtype.kind == "i"), 100), (0, 4))[sort % 4]
             return rng.integers(low, 2 if dtype.kind == "b" else high, sides)
-        if sort % 6 == 2:
-            return rng.integers(0, 2, sides)
-        ranges = (0.5, 1.5), (-2, 2), None, (0, 1000), (0, 1), (-1e-3, 1e-3)
-        return rng.uniform(*ranges[sort % 6] or (), size=sides)
+        bottom, top = ((0.5, 1.5), (-2, 2), (0, 2), (0, 1000), (0, 1), (-1e-3, 1e-3))[sort % 6]
+        drawn = rng.uniform(bottom, top, sides)
+        return np.floor(drawn) if sort % 6 == 2 else drawn
 
     values = draw() + 1j * draw() if dtype.kind == "c" else draw()
     return np.broadcast_to(np.asarray(values).astype(dtype), shape)

@@ -1,21 +1,21 @@
 """The rounds of a stencil: one exchange of ghost cells, then several steps on each block."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskheat.backends.copies import empty_tile
-from daskheat.core.adapter import Array, List, inline, meta_like
-from daskheat.core.graph import Graph
+from daskheat.core.adapter import Array, List, TaskRef, inline, meta_like
+from daskheat.core.graph import Graph, after
 from daskheat.indexing.cuts import spans
 from daskheat.windows.halo.graph import Store, exchange, profile_reads
 from daskheat.windows.halo.kernels import Constants, build_block
 from daskheat.windows.halo.plan import PaddedAxis, Side, fill_from_chunks
-from daskheat.windows.stencil.kernels import Scheme, advance_block, with_step_axis
+from daskheat.windows.stencil.kernels import Scheme, advance_block
 from daskheat.windows.stencil.plan import Plan
+from daskheat.windows.stencil.snapshots import add_snapshot, add_start
 
 
 class Operand(NamedTuple):
@@ -33,10 +33,11 @@ def add_rounds(
     scheme: Scheme,
     plan: Plan,
     steps: range,
-    every: int,
+    every: int | None,
     operands: Sequence[Operand],
-) -> Iterator[list[Store]]:
-    """Add a task for each block and exchange. Yield where the arrays are after ``every`` steps."""
+    labels: Sequence[str],
+) -> None:
+    """Add a task for each block and exchange, and each stepped array's result under its label."""
     count = len(scheme.axes)
     shared = graph.constant("stencil-func", func)
     cells = list(map(spans, plan.chunks))
@@ -52,59 +53,64 @@ def add_rounds(
         tag = turn, i
         return list(exchange(graph, "stencil-edges", tag, stores[i], fillings, constants, layers))
 
-    for turn, run in enumerate(plan.runs(steps, every)):
+    between, gate = every or len(steps), add_start(graph) if every else None
+    for turn, run in enumerate(plan.runs(steps, between)):
         if len(run) not in field_reads:
             field_reads[len(run)] = [reads_of(i, turn, len(run)) for i in range(count, len(stores))]
         reads = [*(reads_of(i, turn, len(run)) for i in range(count)), *field_reads[len(run)]]
         grid = np.ndindex(*map(len, cells))
         for index, block, *own in zip(grid, product(*cells), *reads, strict=True):
             recipes, results = zip(*own, strict=True)
-            arguments = shared, scheme, block, run, recipes, List(*results)
+            arguments = (
+                inline(after, gate, shared) if gate else shared,
+                scheme,
+                block,
+                run,
+                recipes,
+                List(*results),
+            )
             graph.add("stencil-steps", (turn, *index), advance_block, *arguments)
         ref = partial(graph.ref, "stencil-steps", turn)
         stores[:count] = [
             Store(ref, plan.chunks, store.itemsize, i if scheme.returns_tuple else None)
             for i, store in enumerate(stores[:count])
         ]
-        if (run.stop - steps.start) % every == 0:
-            yield stores[:count]
+        gate = None
+        done, rest = divmod(run.stop - steps.start, between)
+        if rest:
+            continue
+        likes = [operand.array for operand in operands[:count]]
+        if every:
+            states = {
+                label: _in_chunks(graph, "stencil-state", (turn, i), likes[i], stores[i])
+                for i, label in enumerate(labels)
+            }
+            gate = add_snapshot(graph, done - 1, states)
+        else:
+            for label, like, store in zip(labels, likes, stores, strict=False):
+                _add_result(graph, label, like, store)
 
 
-def add_result(
-    graph: Graph, label: str, like: Array, store: Store, snapshot: int | None = None
-) -> None:
-    """Add the tasks that give the array in ``store`` the chunks of ``like``.
+def _add_result(graph: Graph, label: str, like: Array, store: Store) -> None:
+    for index, block in _in_chunks(graph, label, (), like, store).items():
+        if graph.ref(label, *index) not in graph:
+            graph.alias(label, index, block)
 
-    With ``snapshot``, that is their place on a new first axis.
-    """
+
+def _in_chunks(
+    graph: Graph, label: str, lead: tuple[int, ...], like: Array, store: Store
+) -> dict[tuple[int, ...], TaskRef]:
+    """Return the array in ``store`` in the chunks of ``like``, by new tasks if it has others."""
     grid = np.ndindex(like.numblocks)
     if store.member is None and store.chunks == like.chunks:
-        for index in grid:
-            if snapshot is None:
-                graph.alias(label, index, store.ref(*index))
-            else:
-                graph.add(label, (snapshot, *index), with_step_axis, store.ref(*index))
-        return
+        return {index: store.ref(*index) for index in grid}
     fillings = [
         fill_from_chunks(PaddedAxis(sum(new), (0, 0), ("none", "none")), zip(spans(new)), old)
         for new, old in zip(like.chunks, store.chunks, strict=True)
     ]
     meta = meta_like(like)
-    tag = -1 - (snapshot or 0), store.member or 0
-    blocks = exchange(graph, "stencil-edges", tag, store, fillings)
-    for index, (recipe, results) in zip(grid, blocks, strict=True):
-        if snapshot is None:
-            graph.add(label, index, build_block, meta, recipe, results)
-        else:
-            block = inline(build_block, meta, recipe, results)
-            graph.add(label, (snapshot, *index), with_step_axis, block)
-
-
-def empty_snapshots(like: Array, count: int) -> Array:
-    """Return ``count`` snapshots of ``like``, where that makes no cells."""
-    graph, meta = Graph([like], "stencil", count), meta_like(like)
-    chunks = ((1,) * count or (0,), *like.chunks)
-    for index in np.ndindex(*map(len, chunks)):
-        shape = tuple(sizes[i] for sizes, i in zip(chunks, index, strict=True))
-        graph.add("stencil", index, empty_tile, meta, shape)
-    return graph.array("stencil", chunks, meta)
+    blocks = exchange(graph, "stencil-edges", (-1, store.member or 0, *lead), store, fillings)
+    return {
+        index: graph.add(label, (*lead, *index), build_block, meta, recipe, results)
+        for index, (recipe, results) in zip(grid, blocks, strict=True)
+    }

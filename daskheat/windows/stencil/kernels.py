@@ -1,5 +1,6 @@
 """Taking one block through several steps of a stencil."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -7,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, is_dense, namespace
+from daskheat.backends.chunks import Chunk, is_dense, namespace, on_host
 from daskheat.windows.halo.kernels import (
     Constants,
     Recipe,
@@ -18,7 +19,11 @@ from daskheat.windows.halo.kernels import (
 from daskheat.windows.halo.plan import Frame, PaddedAxis, Side, crop, refill, step_frames
 from daskheat.windows.plan.geometry import place_in
 from daskheat.windows.remedies import result_remedy
+from daskheat.windows.stencil.heap import reusing_memory
 from daskheat.windows.stencil.plan import tile_spans
+
+# How many tiles a step is expected to hold at once, for each array.
+_TEMPORARIES = 16
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,13 @@ def advance_block(
     held = [scheme.frames(axis, span, len(steps))[0] for axis, span in enumerate(cells)]
     shape = tuple(map(len, cells))
     blocks = [namespace(m).empty(shape, dtype=m.dtype) for m in scheme.metas[: len(scheme.axes)]]
-    for tile in product(*map(tile_spans, cells, scheme.tile)):
-        target = tuple(map(place_in, tile, cells))
-        stepped = _advance_tile(func, scheme, padded, layers, held, tile, steps)
-        for block, values in zip(blocks, stepped, strict=True):
-            block[target] = values
+    tile_bytes = math.prod(map(min, shape, scheme.tile)) * blocks[0].dtype.itemsize
+    with reusing_memory(tile_bytes if on_host(blocks[0]) else 0, _TEMPORARIES * len(padded)):
+        for tile in product(*map(tile_spans, cells, scheme.tile)):
+            target = tuple(map(place_in, tile, cells))
+            stepped = _advance_tile(func, scheme, padded, layers, held, tile, steps)
+            for block, values in zip(blocks, stepped, strict=True):
+                block[target] = values
     return tuple(blocks) if scheme.returns_tuple else blocks[0]
 
 
@@ -119,11 +126,6 @@ def _layer(
     fillings = list(map(crop, held, frames))
     fillings[side.axis] = crop((range(1),), (range(1),))
     return rebuild_block(layers[side], fillings)
-
-
-def with_step_axis(block: Chunk) -> Chunk:
-    """Return a block as one snapshot."""
-    return block[None]
 
 
 def _read_only(field: Chunk, held: Sequence[Frame], frames: Sequence[Frame]) -> Chunk:

@@ -1,0 +1,28 @@
+"""Letting a function's temporaries reuse memory, in a worker process as in any other.
+
+Dask starts its workers with ``MALLOC_TRIM_THRESHOLD_``. glibc then maps every large array anew and
+unmaps it after use, and a stencil spends most of its time on page faults. But glibc first takes
+from free space inside its heap, and cannot give that back while something lies above it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+# Just below the size from which glibc maps an allocation, and does not take it from the heap.
+_PIECE_BYTES = 120 * 2**10
+# Half of what one heap of a thread can hold.
+_MOST_BYTES = 2**25
+
+
+@contextmanager
+def reusing_memory(array_bytes: int, arrays: int) -> Iterator[None]:
+    """Hold free space in the heap for so many ``arrays``. Only what they touch becomes resident."""
+    worthwhile = _PIECE_BYTES // 4 <= array_bytes <= _MOST_BYTES // 2
+    count = min(arrays * array_bytes, _MOST_BYTES) // _PIECE_BYTES if worthwhile else 0
+    pieces = [np.empty(_PIECE_BYTES, np.uint8) for _ in range(count)]
+    lid = max(pieces, key=lambda piece: piece.__array_interface__["data"][0], default=None)
+    del pieces
+    yield
+    del lid

@@ -92,7 +92,8 @@ def test_qr_suite(tmp_path, capsys, only, implementations, checked, quantity):
     ("suite", "only", "checked", "quantities"),
     [
         ("fibers", "10000 entries", 0, {"M entries/s", "x stored", "vs libyaml", "bytes/entry"}),
-        ("windows", "mean", 6, {"vs bottleneck", "peak MiB", "vs dask", "vs first size"}),
+        ("windows", "mean", 5, {"vs dask", "vs first size"}),
+        ("rolling", "mean", 2, {"vs bottleneck"}),
         ("lstsq_svd", "25000x8", 4, {"vs dask"}),
         ("lstsq_svd", "values", 0, {"process MiB"}),
     ],

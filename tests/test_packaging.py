@@ -17,7 +17,17 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-EXTRAS = ["cupy", "matplotlib", "ruamel.yaml", "skimage", "sparse", "torch", "xarray", "zarr"]
+EXTRAS = [
+    "cupy",
+    "matplotlib",
+    "ruamel.yaml",
+    "skimage",
+    "sklearn",
+    "sparse",
+    "torch",
+    "xarray",
+    "zarr",
+]
 
 QR = """
 import dask.array as da, numpy as np, daskheat as dh

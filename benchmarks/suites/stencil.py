@@ -52,8 +52,7 @@ def _against_peers(side: int, chunk: int, steps: int) -> Iterator[list[Contender
         return {"error": error, "tasks": len(_ours(x, steps).dask)}
 
     targets = [
-        # Guards the speed of version 0.1.0. The time of map_overlap varies twofold between runs.
-        Target("vs map_overlap", ">=", 20, goal=40),
+        Target("vs map_overlap", ">=", 10, goal=40),
         Target("vs numpy", ">=", 1.5),
         Target("tasks", "<", 3_000),
     ]

@@ -1,44 +1,81 @@
-"""Write the tables and the plot of the manual's performance page from the benchmark's JSON."""
+"""Write the tables and charts of the manual's performance page from the benchmarks' JSON."""
 
 import argparse
 import re
 from collections.abc import Sequence
-from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from benchmarks import report
+from benchmarks.charts import bars, figure_text
 from benchmarks.harness import Row
+from benchmarks.topics import TOPICS, Line, Topic
 
-_BARS = {
-    "daskheat": "#1b7f5c",
-    "daskheat, condition 1e4": "#5fb596",
-    "daskheat, condition 1e12": "#a9d9c6",
-    "torch": "#d9822b",
-    "numpy": "#4d77cf",
-    "dask": "#8c8c8c",
+_ON_THREADS = "daskheat", "daskheat, threads"
+_NAMES = {"numpy": "NumPy", "scipy": "SciPy", "dask": "Dask", "covariance_eigh": "scikit-learn"}
+_NAMES |= {
+    "tasks": "rechunk",
+    "p2p": "P2P rechunk",
+    "network": "the network alone",
+    "pinv": "Dask, by pinv",
 }
 
 
-def plot(rows: Sequence[Row], cpu: str, path: Path) -> None:
-    """Draw QR's times on threads, a panel for each matrix and mode."""
-    shown = [row for row in rows if row.job.endswith("threads") and row.implementation in _BARS]
-    jobs = [list(group) for _, group in groupby(shown, attrgetter("job"))]
-    figure = Figure(figsize=(10, 7.5), layout="constrained")
-    for place, job in enumerate(jobs, start=1):
-        axes = figure.add_subplot(-(-len(jobs) // 2), 2, place)
-        job.sort(key=lambda row: list(_BARS).index(row.implementation), reverse=True)
-        names = [row.implementation for row in job]
-        bars = axes.barh(names, [row.seconds for row in job], color=[_BARS[n] for n in names])
-        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=9)
-        axes.set_title(job[0].job.removesuffix(", threads"), fontsize=10, loc="left")
-        axes.set_xticks([])
-        axes.margins(x=0.12)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle(f"QR in seconds, float64; shorter is better ({cpu})")
-    figure.savefig(path, dpi=90)
+def _job(rows: Sequence[Row], suite: str, words: str) -> dict[str, Row]:
+    name = next((row.job for row in rows if row.suite == suite and words in row.job), None)
+    return {row.implementation: row for row in rows if (row.suite, row.job) == (suite, name)}
+
+
+def _ours(rows: Sequence[Row], line: Line) -> Row | None:
+    job = _job(rows, line.suite, line.job)
+    return next(
+        (job[name] for name in ([line.row] if line.row else _ON_THREADS) if name in job), None
+    )
+
+
+def _ratios(
+    rows: Sequence[Row], line: Line, ours: Row
+) -> tuple[str, float, float | None, float | None]:
+    """Return the fastest peer, its seconds, and its time over ours on threads and on processes."""
+    peer, ratio = min(ours.ratios.items(), key=lambda item: item[1])
+    name, seconds = _NAMES.get(peer, peer), ratio * ours.seconds
+    if line.processes == line.job:
+        return name, seconds, None, ratio
+    job = _job(rows, line.suite, line.processes or line.job)
+    remote = next((row for key, row in job.items() if line.processes or "processes" in key), None)
+    if remote is None or line.row:
+        return name, seconds, ratio, None
+    # A job of its own may time the processes beside the threads, and not beside the peer.
+    return name, seconds, ratio, remote.ratios.get(peer) or ratio * remote.ratios["threads"]
+
+
+def _table(header: Sequence[str], lines: Sequence[Sequence[str]], texts: int) -> str:
+    rule = ["---"] * texts + ["---:"] * (len(header) - texts)
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])
+
+
+def section(name: str, topic: Topic, rows: Sequence[Row], docs: Path) -> str | None:
+    """Draw a topic's chart and return its text; ``None`` if any of its rows is missing."""
+    found = [row for line in topic.lines if (row := _ours(rows, line))]
+    if len(found) < len(topic.lines):
+        return None
+    labels, chart = [line.label for line in topic.lines], f"images/speed-{name}.png"
+    if topic.columns:
+        figures = [[row.quantities()[column] for column in topic.columns] for row in found]
+        title = topic.columns[0]
+        bars(labels, {title: [x[0] for x in figures]}, title, docs / chart, ratios=False)
+        cells = [[label, *map(figure_text, x)] for label, x in zip(labels, figures, strict=True)]
+        table = _table(["job", *topic.columns], cells, 1)
+    else:
+        each = [_ratios(rows, line, row) for line, row in zip(topic.lines, found, strict=True)]
+        named = [f"{label} ({x[0]})" for label, x in zip(labels, each, strict=True)]
+        series = {"threads": [x[2] for x in each], "worker processes": [x[3] for x in each]}
+        title = "the peer's time over ours; right of the line, daskheat is faster"
+        bars(named, series, title, docs / chart, ratios=True)
+        cells = [
+            [label, x[0], *map(figure_text, x[1:])] for label, x in zip(labels, each, strict=True)
+        ]
+        table = _table(["job", "fastest peer", "its seconds", "threads", "processes"], cells, 2)
+    return f"![The table below as bars]({chart})\n\n{table}"
 
 
 def fill(page: str, name: str, text: str) -> str:
@@ -53,22 +90,26 @@ def fill(page: str, name: str, text: str) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Rewrite the sections of the suites that the file holds."""
+    """Rewrite the topics for which the files hold all rows."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
-    parser.add_argument("json", type=Path, help="from python -m benchmarks --json")
+    parser.add_argument("json", type=Path, nargs="+", help="from runs on one machine, oldest first")
     parser.add_argument("--docs", type=Path, default="docs", help="the manual's folder")
     args = parser.parse_args(argv)
-    machine, options, rows = report.load(args.json)
-    path = args.docs / "performance.md"
-    described = "\n".join(f"- {name}: {value}" for name, value in machine.items() if name != "cpu")
-    page = fill(path.read_text(encoding="utf-8"), f"machine {options.device}", described)
-    for suite, group in groupby(rows, attrgetter("suite")):
-        own = list(group)
-        tables = [report.markdown(list(job)) for _, job in groupby(own, attrgetter("job"))]
-        command = f'`make bench ARGS="{suite} --repeat {options.repeat}"`, on {machine["cpu"]}'
-        page = fill(page, suite, "\n\n".join([command, *tables]))
-        if suite == "qr":
-            plot(own, machine["cpu"], args.docs / "images" / "qr-speed.png")
+    latest: dict[tuple[str, str], list[Row]] = {}
+    for file in args.json:
+        machine, _, found = report.load(file)
+        latest |= {
+            (x.suite, x.job): [y for y in found if (y.suite, y.job) == (x.suite, x.job)]
+            for x in found
+        }
+    path, rows = args.docs / "performance.md", [row for job in latest.values() for row in job]
+    described = "; ".join(value for name, value in machine.items() if name != "cpu")
+    page = fill(path.read_text(encoding="utf-8"), "machine", f"Memory and software: {described}.")
+    for name, topic in TOPICS.items():
+        if text := section(name, topic, rows, args.docs):
+            suites = " ".join(dict.fromkeys(line.suite for line in topic.lines))
+            page = fill(page, name, f'{text}\n\n`make bench ARGS="{suites}"`, on {machine["cpu"]}.')
+            print(f"renewed {name}")
     path.write_text(page, encoding="utf-8")
 
 

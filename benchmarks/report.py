@@ -58,15 +58,6 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join([f"{rows[0].suite}: {rows[0].job}", *text])
 
 
-def markdown(rows: Sequence[Row]) -> str:
-    """Return one job's rows for the manual."""
-    header, *lines = _cells(rows)
-    rule = ["---", *["---:"] * (len(header) - 2), "---"]
-    return "\n".join(
-        f"| {' | '.join(line)} |" for line in [[rows[0].job, *header[1:]], rule, *lines]
-    )
-
-
 def summary(rows: Sequence[Row]) -> str:
     """Return the count of targets met, and a line for each one missed."""
     judged = [(row, v) for row in rows for v in row.verdicts if v.met is not None]

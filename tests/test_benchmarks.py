@@ -12,6 +12,7 @@ from benchmarks.__main__ import main
 from benchmarks.harness import Contender, Job, Options, Target
 from benchmarks.memory import peak_growth
 from benchmarks.simulation import Cost, Machine, simulate, task_costs
+from benchmarks.topics import TOPICS, Line, Topic
 from tests.support.benchmark_rows import assert_errors_below, judged_quantities, small_run
 
 
@@ -114,17 +115,37 @@ def test_bad_arguments_are_named(argv, capsys):
     assert argv[-1] in capsys.readouterr().err.splitlines()[-1]
 
 
-@pytest.mark.slow
-def test_publishing_fills_the_page_and_draws(tmp_path):
+def test_publishing_shows_the_fastest_peer_and_draws(tmp_path, monkeypatch):
+    def row(job, name, seconds, **ratios):
+        return harness.Row("suite", job, name, seconds, [], {}, ratios)
+
+    rows = [
+        row("one", "daskheat, threads", 2, slow=9, numpy=1.5),
+        row("one", "daskheat, processes", 6, slow=3, numpy=0.5),
+        row("two, threads", "daskheat", 1, torch=4),
+        row("two, processes", "daskheat, 2 processes", 2, threads=0.5),
+    ]
+    lines = [Line("first", "suite", "one"), Line("second", "suite", "two, t", "", "two, p")]
+    absent = Topic([Line("third", "suite", "three")])
+    monkeypatch.setattr(publish, "TOPICS", {"topic": Topic(lines), "other": absent})
     (tmp_path / "images").mkdir()
-    page, rows = tmp_path / "performance.md", str(tmp_path / "rows.json")
-    page.write_text("<!-- machine cpu -->\n<!-- end -->\nkept\n<!-- qr -->\nstale\n<!-- end -->\n")
-    main(["qr", "--scale", "small", "--repeat", "1", "--only", "512, R alone, th", "--json", rows])
-    publish.main([rows, "--docs", str(tmp_path)])
+    page, path = tmp_path / "performance.md", tmp_path / "rows.json"
+    page.write_text("<!-- machine -->\n<!-- end -->\nkept\n<!-- topic -->\nstale\n<!-- end -->\n")
+    report.save(path, rows, Options())
+    publish.main([str(path), "--docs", str(tmp_path)])
     text = page.read_text()
-    assert all(part in text for part in (" cores\n", "- memory: ", "kept", "| torch |"))
-    assert "stale" not in text
-    assert (tmp_path / "images" / "qr-speed.png").stat().st_size > 5_000
+    assert "| first | NumPy | 3 | 1.5 | 0.50 |\n| second | torch | 4 | 4 | 2 |" in text
+    assert ("kept" in text, "stale" in text, " cores." in text) == (True, False, True)
+    assert (tmp_path / "images" / "speed-topic.png").stat().st_size > 5_000
+
+
+@pytest.mark.slow
+def test_the_pages_jobs_exist(capsys):
+    main(["--list"])
+    jobs = [line.split(": ", 1) for line in capsys.readouterr().out.splitlines()]
+    for line in (line for topic in TOPICS.values() for line in topic.lines):
+        for words in (line.job, line.processes):
+            assert any(suite == line.suite and words in job for suite, job in jobs), line
 
 
 @pytest.mark.slow

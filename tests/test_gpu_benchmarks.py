@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import gpu, harness, publish
+from benchmarks import gpu, harness
 from benchmarks.__main__ import main
 from benchmarks.suites import solve_gpu
 from tests.support.benchmark_rows import assert_errors_below, judged_quantities, small_run
@@ -138,12 +138,7 @@ def test_a_job_that_does_not_fit_the_card_is_skipped(cupy, capsys):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not recording.installed(), reason=recording.NOT_INSTALLED)
-def test_launches_are_published_as_counts(tmp_path):
+def test_launches_are_counts_without_a_time(tmp_path):
     rows = small_run(tmp_path, "launches", "--only", "window")
     assert [row["seconds"] for row in rows] == [None, None]
     assert all(row["metrics"]["launches"] > 0 == row["metrics"]["syncs"] for row in rows)
-    page = tmp_path / "performance.md"
-    page.write_text("<!-- machine cpu -->\n<!-- end -->\n<!-- launches -->\n<!-- end -->\n")
-    publish.main([str(tmp_path / "rows.json"), "--docs", str(tmp_path)])
-    assert "| tasks | launches |" in page.read_text()
-    assert "seconds" not in page.read_text()

@@ -1,4 +1,4 @@
-import json
+import csv
 from pathlib import Path
 
 import dask.array as da
@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 import daskheat as dh
 from tests.support.strategies import chunk_sizes, random_data
 
-HEAT_LAYOUTS = Path(__file__).parents[3] / "shared" / "data" / "square-diag-layouts.json"
+#: What Heat 1.8.0 (github.com/helmholtz-analytics/heat) gave on ``parts`` MPI processes, for the
+#: cases in which it moves no rows between ranks and has no empty tile.
+HEAT_LAYOUTS = Path(__file__).parent / "data" / "heat-layouts.csv"
 sides = st.integers(0, 30)
 
 
@@ -30,16 +32,16 @@ def assert_each_tile_lies_in_its_rank(tiles):
         np.testing.assert_array_equal(np.repeat(line, tiles.chunks[split]), owner_of_index)
 
 
-@pytest.mark.skipif(not HEAT_LAYOUTS.exists(), reason="needs the layouts recorded from Heat")
 def test_layouts_of_heat():
-    cases = json.loads(HEAT_LAYOUTS.read_text(encoding="utf-8"))
-    assert cases
-    for case in cases:
-        x, split = da.zeros(case["shape"]), case["split"]
-        tiles = dh.SquareDiagTiles(x, case["tiles_per_proc"], split=split, parts=case["parts"])
+    rows = list(csv.DictReader(HEAT_LAYOUTS.read_text(encoding="utf-8").splitlines()))
+    assert len(rows) == 165
+    for row in rows:
+        case = {name: list(map(int, text.split())) for name, text in row.items()}
+        [split], [parts], [count] = case["split"], case["parts"], case["tiles_per_proc"]
+        tiles = dh.SquareDiagTiles(da.zeros(case["shape"]), count, split=split, parts=parts)
         assert tiles.owners.take(0, 1 - split).tolist() == case["owners_along_split"], case
-        for member in ("row_indices", "col_indices", "last_diagonal_process"):
-            assert getattr(tiles, member) == case[member], case
+        assert (tiles.row_indices, tiles.col_indices) == (case["row_indices"], case["col_indices"])
+        assert [tiles.last_diagonal_process] == case["last_diagonal_process"], case
 
 
 @pytest.mark.parametrize(

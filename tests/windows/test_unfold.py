@@ -15,18 +15,13 @@ from tests.support.devices import NUMPY
 from tests.support.graphs import largest_result, no_compute
 from tests.support.strategies import DTYPES, chunkings, random_data
 
-torch = pytest.importorskip("torch")
 
-
-def by_torch(values, axes, sizes, steps, cover=False):
-    tensor = torch.from_numpy(values)
+def by_indexing(values, axes, sizes, steps, cover=False):
     for axis, size, step in zip(axes, sizes, steps, strict=True):
-        length = values.shape[axis]
-        parts = [tensor.unfold(axis, size, step)]
-        if cover and (length - size) % step:
-            parts.append(tensor.narrow(axis, length - size, size).unfold(axis, size, 1))
-        tensor = torch.cat(parts, axis)
-    return tensor.numpy()
+        last = values.shape[axis] - size
+        starts = sorted({*range(0, last + 1, step), *([last] if cover else [])})
+        values = np.moveaxis(values.take(np.add.outer(starts, range(size)), axis), axis + 1, -1)
+    return values
 
 
 @st.composite
@@ -38,6 +33,15 @@ def cases(draw):
     sizes = [draw(st.integers(1, shape[axis])) for axis in axes]
     steps = [draw(st.integers(1, shape[axis] // 2 + 2)) for axis in axes]
     return shape, draw(chunkings(shape, 4)), axes, sizes, steps, draw(st.booleans())
+
+
+@given(case=cases())
+def test_equals_torch(case):
+    (shape, chunks, *windows, _), torch = case, pytest.importorskip("torch")
+    expected = torch.from_numpy(values := random_data(shape))
+    for along in zip(*windows, strict=True):
+        expected = expected.unfold(*along)
+    np.testing.assert_array_equal(unfold(NUMPY.array(values, chunks), *windows), expected.numpy())
 
 
 budgets = st.sampled_from([16, 200, 2**27])
@@ -56,13 +60,13 @@ def chunks_read(x, w, index):
 
 @settings(max_examples=80)
 @given(case=cases(), dtype=st.sampled_from(DTYPES), budget=budgets)
-def test_equals_torch_within_the_size_rule(device, case, dtype, budget):
+def test_equals_indexing_within_the_size_rule(device, case, dtype, budget):
     shape, chunks, axes, sizes, steps, cover = case
     values = random_data(shape, dtype)
     x = device.array(values, chunks)
     with no_compute(), dask.config.set({"array.chunk-size": budget}):
         w = unfold(x, [axis - len(shape) for axis in axes], sizes, steps, cover=cover)
-    expected = by_torch(values, axes, sizes, steps, cover)
+    expected = by_indexing(values, axes, sizes, steps, cover)
     np.testing.assert_array_equal(device.compute(w), expected, strict=True)
     assert largest_result(w) <= 2 * max(budget, math.prod(x.chunksize) * x.itemsize)
 
@@ -78,7 +82,7 @@ def test_blocks_read_exactly_the_chunks_that_they_cover(case, budget):
     x = NUMPY.array(owners, chunks)
     with dask.config.set({"array.chunk-size": budget}):
         w = unfold(x, axes, sizes, steps, cover=cover)
-    expected = by_torch(owners, axes, sizes, steps, cover)
+    expected = by_indexing(owners, axes, sizes, steps, cover)
     for index, box in zip(np.ndindex(w.numblocks), product(*map(spans, w.chunks)), strict=True):
         if needed := {indices[number] for number in expected[np.ix_(*box)].flat}:
             assert chunks_read(x, w, index) == needed
@@ -96,7 +100,7 @@ def test_a_cut_window_skips_the_chunks_between_its_pieces():
     with dask.config.set({"array.chunk-size": 8}):
         w = unfold(x, 0, 360, 39)
     assert w.numblocks[1] > 1
-    assert np.array_equal(NUMPY.compute(w), by_torch(values, [0], [360], [39]))
+    assert np.array_equal(NUMPY.compute(w), by_indexing(values, [0], [360], [39]))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +116,7 @@ def test_cuts_only_what_the_budget_needs(device, shape, chunks, size, whole_wind
     assert largest_result(w) <= max(1024, math.prod(x.chunksize) * 8)
     assert (w.chunks[-1] == (size,)) == whole_windows
     assert w.chunks[1:-1] == x.chunks[1:]
-    assert np.array_equal(device.compute(w), by_torch(values, [0], [size], [1]))
+    assert np.array_equal(device.compute(w), by_indexing(values, [0], [size], [1]))
 
 
 def test_windows_go_with_the_chunk_where_they_start():
@@ -146,7 +150,7 @@ def test_unknown_chunk_sizes_on_other_axes(device, size):
     )
     w = unfold(x, 1, size)
     assert math.isnan(w.shape[0])
-    expected = by_torch(np.delete(values, [0, 4], axis=0), [1], [size], [1])
+    expected = by_indexing(np.delete(values, [0, 4], axis=0), [1], [size], [1])
     assert np.array_equal(device.compute(w), expected)
     assert largest_result(w) <= 4 * 4 * 2 * 8
     with pytest.raises(ValueError, match=r"compute_chunk_sizes\(\)"):
@@ -158,7 +162,7 @@ def test_only_small_pieces_of_large_chunks_travel(client):
     x = NUMPY.array(values, (200, 1000))
     w = unfold(x, 0, 4, 3)
     assert (x.name, 1, 0) not in get_dependencies(w.dask, (w.name, 0, 0, 0))
-    assert np.array_equal(NUMPY.compute(w), by_torch(values, [0], [4], [3]))
+    assert np.array_equal(NUMPY.compute(w), by_indexing(values, [0], [4], [3]))
 
 
 def test_keys_follow_arguments_and_layout():

@@ -89,8 +89,8 @@ def test_installed_wheel_runs_a_qr(source, tmp_path):
     assert_runs_a_qr(site, source, tmp_path)
 
 
-@pytest.mark.parametrize("line", git_lines("README.md"))
-def test_the_readmes_line_installs_with_the_pip_that_python_ships(line, source, tmp_path):
+@pytest.mark.parametrize("line", git_lines("docs/getting-started.md"))
+def test_the_manuals_line_installs_with_the_pip_that_python_ships(line, source, tmp_path):
     commit(source)
     # Debian keeps this wheel elsewhere, and makes environments with the same pip.
     bundled = Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl")
@@ -106,9 +106,7 @@ def test_the_readmes_line_installs_with_the_pip_that_python_ships(line, source, 
 
 
 def test_the_pages_give_those_lines():
-    plain, with_extras = git_lines("README.md")
-    assert "[" not in plain
-    assert git_lines("docs/getting-started.md") == [with_extras]
+    assert ["[" in line for line in git_lines("docs/getting-started.md")] == [False, True]
 
 
 def test_import_loads_no_extra():

@@ -129,3 +129,15 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(error, match=words):
             dh.linalg.solve_triangular(a, b, **how)
+
+
+@pytest.mark.parametrize("chunks", [-1, 3, (2, 5)])
+def test_a_cholesky_factor_taken_for_an_upper_one_warns(chunks, recwarn):
+    a = da.from_array(np.eye(7) + 1, chunks)
+    factor, b = dh.linalg.cholesky(a), np.ones(7)
+    dh.linalg.solve_triangular(factor, b, lower=True)
+    dh.linalg.solve_triangular(factor.T, b)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="lower=True") as caught:
+        dh.linalg.solve_triangular(factor.persist(), b)
+    assert caught[0].filename == __file__

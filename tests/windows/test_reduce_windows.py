@@ -194,3 +194,7 @@ def test_on_worker_processes(client):
 def test_bad_arguments_are_named(change, error, message):
     with pytest.raises(error, match=message):
         dh.reduce_windows(**{"x": da.ones(8), "op": "var", "axis": 0, "size": 2} | change)
+
+
+def test_a_ddof_above_the_count_of_integers_follows_numpy(device):
+    check(device, np.arange(5), 3, "nanvar", [0], [2], [1], ddof=2)

@@ -242,3 +242,12 @@ def test_keys_follow_keywords_and_snapshots():
 def test_bad_options_raise_at_the_call(func, options, error, words):
     with no_compute(), pytest.raises(error, match=words):
         dh.stencil(func, X, 1, 0, **options)
+
+
+def test_check_sees_a_read_that_only_a_gap_brings_about():
+    def fill(u):
+        return np.where(np.isnan(u), np.roll(u, 2, 0), u)
+
+    check(fill, depth=2)
+    with pytest.raises(ValueError, match="further than depth"):
+        check(fill)

@@ -93,13 +93,21 @@ class DataArrayHeat(Analyses, ArrayBlending, ArrayStencils, RollingMethod):
 
     @keeps_kind
     def reduce_windows(
-        self, op: str, dim: Any, size: Any, step: Any = 1, *, label: Any = "start", ddof: float = 0
+        self,
+        op: str,
+        dim: Any,
+        size: Any,
+        step: Any = 1,
+        *,
+        label: Any = "start",
+        ddof: float = 0,
+        q: float | None = None,
     ) -> xr.DataArray:
         """Return ``op`` of each whole window, placed, labelled and chunked as by `unfold`.
 
         See Also
         --------
-        daskheat.reduce_windows : Describes ``op`` and ``ddof``.
+        daskheat.reduce_windows : Describes ``op``, ``ddof`` and ``q``.
 
         Examples
         --------
@@ -107,7 +115,7 @@ class DataArrayHeat(Analyses, ArrayBlending, ArrayStencils, RollingMethod):
         >>> xr.DataArray([1, 2, 4], dims="t").heat.reduce_windows("mean", "t", 2).values
         array([1.5, 3. ])
         """
-        return NamedWindows(self._data, dim, size, step, label).reduce(op, ddof)
+        return NamedWindows(self._data, dim, size, step, label).reduce(op, ddof, q)
 
     @keeps_kind
     def map_windows(

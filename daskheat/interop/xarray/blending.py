@@ -40,7 +40,7 @@ def _window_dims(dims: Sequence[Hashable], window_dim: Any) -> list[Hashable]:
     return [f"{dim}_window" if given.get(dim) is None else given[dim] for dim in dims]
 
 
-def _bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]) -> Any:
+def bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]) -> Any:
     """Return weights by position. A DataArray lies along ``dims``, or the windows' ``own``."""
     if isinstance(weights, Mapping):
         return tuple(_each(dims, weights, "weights", "flat"))
@@ -122,7 +122,7 @@ class ArrayBlending:
             op=op,
             fill_value=fill_value,
             cover=cover,
-            weights=_bare_weights(weights, dims, own),
+            weights=bare_weights(weights, dims, own),
             chunks=chunks,
         )
         coords = coords_on(array, set(outer) - set(dims))
@@ -201,7 +201,7 @@ class ArrayBlending:
             axes,
             sizes,
             _each(dims, step, "step"),
-            weights=_bare_weights(weights, dims, _window_dims(dims, None)),
+            weights=bare_weights(weights, dims, _window_dims(dims, None)),
             core_axes=core_axes,
             boundary=boundary,
             **kwargs,

@@ -1,13 +1,14 @@
 """``heat.rolling``: xarray's own interface, on daskheat's kernels."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 
 from daskheat.core.arguments import as_int
 from daskheat.core.kinds import keeps_kind
+from daskheat.interop.xarray.blending import bare_weights
 from daskheat.interop.xarray.labels import as_dims, data_variables, labelled, lazy_data
 from daskheat.interop.xarray.windows import require_known
 from daskheat.windows.rolling.api import rolling
@@ -19,9 +20,7 @@ class Rolling:
     Each takes ``keep_attrs``, as in xarray. Integers, booleans and counts become float64.
     """
 
-    def __init__(
-        self, data: Any, sizes: Mapping[Hashable, Any], min_periods: Any, center: Any
-    ) -> None:
+    def __init__(self, data: Any, sizes: Mapping[Any, Any], min_periods: Any, center: Any) -> None:
         as_dims(data, list(sizes), "dim")
         self._data, self._sizes = (
             data,
@@ -43,7 +42,16 @@ class Rolling:
     def _of_array(self, array: xr.DataArray, op: str, keeps: bool, options: Any) -> xr.DataArray:
         dims = [dim for dim in self._sizes if dim in array.dims]
         require_known(array, dims, "array")
-        sizes, center = [self._sizes[d] for d in dims], [self._center.get(d, False) for d in dims]
+        sizes, center = [self._sizes[d] for d in dims], [bool(self._center.get(d)) for d in dims]
+        if (weights := options.get("weights")) is not None:
+            if not isinstance(weights, Mapping | str) and len(dims) < len(self._sizes):
+                raise ValueError(
+                    f"{array.name!r} has only the dimensions {dims} of the window; give weights "
+                    "as a dict by dimension"
+                )
+            if isinstance(weights, Mapping):
+                weights = {d: x for d, x in weights.items() if d in dims or d not in self._sizes}
+            options = {**options, "weights": bare_weights(weights, dims, dims)}
         # A Dataset's variable may lack a dimension, and so never have enough values.
         least = self._least and min(self._least, math.prod(sizes))
         axes = array.get_axis_num(dims)
@@ -56,6 +64,8 @@ class Rolling:
 
     @keeps_kind
     def _reduce(self, op: str, keep_attrs: bool | None, skipna: Any = None, **options: Any) -> Any:
+        if unknown := set(options) - {"weights", "ddof", "q"}:
+            raise TypeError(f"{op} of heat.rolling takes no argument {unknown.pop()!r}")
         if skipna not in (None, True):
             raise ValueError(
                 "heat.rolling always skips NaN; without min_periods, any NaN gives NaN"
@@ -80,11 +90,11 @@ class Rolling:
         return found
 
     def sum(self, keep_attrs: bool | None = None, **options: Any) -> Any:
-        """Return each window's sum. ``weights`` are as for `daskheat.rolling`."""
+        """Return each window's sum. ``weights`` may be a DataArray, or a dict by dimension."""
         return self._reduce("sum", keep_attrs, **options)
 
     def mean(self, keep_attrs: bool | None = None, **options: Any) -> Any:
-        """Return each window's mean. ``weights`` are as for `daskheat.rolling`."""
+        """Return each window's mean. ``weights`` may be a DataArray, or a dict by dimension."""
         return self._reduce("mean", keep_attrs, **options)
 
     def var(self, keep_attrs: bool | None = None, **options: Any) -> Any:

@@ -91,10 +91,10 @@ class NamedWindows:
         coords = self._at_labels(array.coords.to_dataset(), cover)
         return labelled(data, [*array.dims, *new], coords, array.name, array.attrs)
 
-    def reduce(self, op: str, ddof: float) -> xr.DataArray:
+    def reduce(self, op: str, ddof: float, q: float | None) -> xr.DataArray:
         """Return ``op`` of each window."""
         array = self._array
-        data = reduce_windows(lazy_data(array), op, *self._geometry, ddof=ddof)
+        data = reduce_windows(lazy_data(array), op, *self._geometry, ddof=ddof, q=q)
         coords = self._at_labels(array.coords.to_dataset(), cover=False)
         return labelled(data, array.dims, coords, array.name, array.attrs)
 

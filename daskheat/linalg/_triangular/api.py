@@ -1,5 +1,6 @@
 """Triangular solves by tiled substitution."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -78,6 +79,12 @@ def solve_triangular(
     array([1., 2.])
     """
     (a, b), trans = as_system(a, b), _as_trans(trans)
+    if not lower and a.name.startswith("cholesky-") and a.shape[-1] > 1:
+        warnings.warn(
+            "a is the lower factor from cholesky, of which lower=False reads only the diagonal; "
+            "pass lower=True, and trans='C' for its adjoint",
+            stacklevel=3,
+        )
     dtype, batch = working_dtype(a, b), batch_chunks([b, a])
     if not b.size or not all(map(sum, batch)):
         return empty_array(b.astype(dtype), (*batch, *b.chunks[-2:]))

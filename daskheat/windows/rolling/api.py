@@ -170,7 +170,7 @@ def rolling(
         x if x.dtype.kind in "fc" else x.astype(float),
         name if name == "count" else f"nan{name}",
     )
-    dtype = np.dtype(float) if name == "count" else _result_dtype(op, x.dtype)
+    dtype = np.dtype(float) if name == "count" else _result_dtype(name, x.dtype)
 
     # A window is cut down to what can ever lie on the array.
     windows, padding, used = {}, {}, []
@@ -206,7 +206,7 @@ def _stage(
     """Choose how to reduce. A window with fewer values than ``least`` is to give NaN."""
     name, ddof, q = op.removeprefix("nan"), _as_ddof(ddof, op), _as_quantile(q, op)
     stat, cells = statistic(op, x.dtype, ddof, least), math.prod(w.size for w in windows.values())
-    if op in _NAMES:
+    if op in _NAMES or x.dtype.kind not in "fc":
         least = cells
     elif name not in ("sum", "count"):
         least = max(1, least, math.floor(ddof) + 1)

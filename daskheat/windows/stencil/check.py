@@ -40,6 +40,8 @@ class _Trial:
     blocks: Sequence[np.ndarray]
     widths: _Widths
     step: int
+    #: Whether the blocks hold NaN, which a running sum or a transform may spread anywhere.
+    has_gaps: bool = False
 
     def inner(self, kept: _Widths) -> list[Chunk]:
         """Return the inner cells after a step on blocks that are cut down to ``kept``."""
@@ -57,6 +59,7 @@ class _Trial:
         except Exception:  # It took the same values in a larger block, so it lacks cells.
             return False
         for number, (a, b) in enumerate(zip(wide, narrow, strict=True)):
+            b = namespace(a).where((a != a) | (b != b), a, b) if self.has_gaps else b
             gap = _gap(a, b)
             if gap and not (a.dtype.kind in "fc" and self._is_rounding(gap, number, a)):
                 return False
@@ -133,7 +136,9 @@ def _try(
         # First all arrays get values of one sort, then each its own.
         sorts = [number if number < _FEWEST_TRIALS else int(rng.integers(60)) for _ in operands]
         blocks = [_made_up(rng, x, shape, sort) for x, sort in zip(operands, sorts, strict=True)]
-        trial = _Trial(func, scheme, blocks, widths, numbers[number % len(numbers)])
+        if has_gaps := number % _FEWEST_TRIALS == _FEWEST_TRIALS - 1 and number > _FEWEST_TRIALS:
+            blocks[0] = _with_gaps(rng, blocks[0])
+        trial = _Trial(func, scheme, blocks, widths, numbers[number % len(numbers)], has_gaps)
         try:
             wide = trial.inner(widths)
         except Exception as error:  # The values may lie outside its domain.
@@ -173,6 +178,15 @@ def _made_up(
 
     values = draw() + 1j * draw() if dtype.kind == "c" else draw()
     return np.broadcast_to(np.asarray(values).astype(dtype), shape)
+
+
+def _with_gaps(rng: np.random.Generator, block: np.ndarray) -> np.ndarray:
+    """Return the block with some NaN, at which a function that fills gaps may read further."""
+    return (
+        np.where(rng.random(block.shape) < 0.2, np.nan, block)
+        if block.dtype.kind in "fc"
+        else block
+    )
 
 
 def _diagnosis(trial: _Trial, wide: Sequence[Chunk], depths: _Widths) -> str:

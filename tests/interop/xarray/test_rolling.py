@@ -63,3 +63,17 @@ def test_options():
 def test_bad_windows_raise_at_the_call(windows):
     with pytest.raises(ValueError, match=r"sizes|must"):
         DATA.heat.rolling(**windows)
+
+
+def test_weights_go_by_name():
+    weights = xr.DataArray([[0, 1, 2], [3, 4, 5]], dims=("t", "x"))
+    windows = DATA.gappy.rolling(t=2, x=3).construct(t="a", x="b")
+    expected = (windows * weights.rename(t="a", x="b")).sum(["a", "b"], skipna=False)
+    xr.testing.assert_allclose(DATA.gappy.heat.rolling(x=3, t=2).sum(weights=weights), expected)
+    found = DATA.heat.rolling(x=3, t=2).sum(weights={"t": [0, 2], "x": [1, 1, 1]})
+    np.testing.assert_array_equal(found.flags[1:], 2 * DATA.flags[1:])
+
+
+def test_reduce_windows_takes_a_quantile():
+    found = DATA.heat.reduce_windows("quantile", "t", 3, q=0.2).whole
+    np.testing.assert_allclose(found.T, DATA.whole.T.to_pandas().rolling(3).quantile(0.2)[2:])

@@ -6,9 +6,10 @@ from typing import Any
 import numba
 
 # The loops allocate nothing, so they can do without counting references to each view.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS["no_cfunc_wrapper"] = True
 #: For the steps of a loop, which become part of it.
-step = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+step = numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})
 
 
 def compiled(loop: Callable[..., Any], *variant: object) -> Any:
@@ -16,6 +17,6 @@ def compiled(loop: Callable[..., Any], *variant: object) -> Any:
     # Workers that compile two variants at once would otherwise write the same file.
     loop.__qualname__ = "_".join(map(str, (loop.__name__, *variant)))
     try:
-        return numba.njit(loop, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+        return numba.njit(loop, cache=True, **_OPTIONS)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(loop, no_cfunc_wrapper=True, **_OPTIONS)
+        return numba.njit(loop, **_OPTIONS)

@@ -27,6 +27,7 @@ TESTS = (
     "tests/interop/test_devices.py",
     "tests/support/test_standin.py",
     "tests/linalg",
+    "tests/windows/test_reduce_windows.py",
     "tests/windows/test_rolling.py",
 )
 # The tests mostly wait for kernels to compile. Each process takes a context's memory on the card.

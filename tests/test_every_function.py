@@ -54,7 +54,7 @@ def rebuilt(u, s, vh):
 
 
 def repeated(x):
-    return dh.halo(x.rechunk(-1), 16, "periodic")
+    return dh.halo(dh.resplit(x, None), 16, "periodic")
 
 
 def padded(x):
@@ -126,8 +126,8 @@ CASES = {
     "gram": (linalg.gram, A.T @ A),
     "eigh": (lambda x: tuple(map(abs, linalg.eigh(x))), tuple(map(abs, np.linalg.eigh(A)))),
     "eigvalsh": (
-        lambda x: linalg.eigvalsh(repeated(x + x.T), k=2, method="randomized", passes=3),
-        5 * np.linalg.eigvalsh(A + A.T)[-2:],
+        lambda x: linalg.eigvalsh(repeated(linalg.gram(x)), k=2, method="randomized", passes=3),
+        5 * np.linalg.eigvalsh(A.T @ A)[-2:],
     ),
     "polar": (linalg.polar, scipy.linalg.polar(A)),
     "lu_factor": (lambda x: kept(linalg.lu_factor(x), x), (np.eye(8), *np.linalg.slogdet(A))),

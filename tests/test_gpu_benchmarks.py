@@ -83,7 +83,9 @@ def test_the_extra_suits_the_driver_and_the_cards(tmp_path, nvidia_smi, text, cu
 def test_the_report_needs_no_extra_but_its_own():
     absent = ["torch", "sklearn", "skimage", "matplotlib", "bottleneck", "bokeh", "cftime"]
     script = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent})); "
+        # SciPy would take a None in sys.modules for torch itself.
+        "import sys; from importlib.machinery import PathFinder; find = PathFinder.find_spec; "
+        f"PathFinder.find_spec = lambda name, *a: None if name in {absent} else find(name, *a); "
         "import pytest; from benchmarks.gpu import TESTS; "
         "sys.exit(pytest.main(['-m', 'gpu', '--collect-only', '-q', *TESTS]))"
     )

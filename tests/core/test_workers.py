@@ -20,7 +20,7 @@ GIB = 2**30
 
 def test_without_a_client_memory_has_no_limit():
     with dask.config.set(num_workers=5):
-        assert current_workers() == Workers(5, math.inf)
+        assert current_workers() == Workers(5, math.inf, threads_each=5)
 
 
 def test_a_client_tells_its_workers(client):

@@ -9,6 +9,7 @@ from typing import Any
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, is_dense, namespace, on_host
+from daskheat.backends.heap import reusing_memory
 from daskheat.windows.halo.kernels import (
     Constants,
     Recipe,
@@ -19,7 +20,6 @@ from daskheat.windows.halo.kernels import (
 from daskheat.windows.halo.plan import Frame, PaddedAxis, Side, crop, refill, step_frames
 from daskheat.windows.plan.geometry import place_in
 from daskheat.windows.remedies import result_remedy
-from daskheat.windows.stencil.heap import reusing_memory
 from daskheat.windows.stencil.plan import tile_spans
 
 # How many tiles a step is expected to hold at once, for each array.

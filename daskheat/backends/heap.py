@@ -1,8 +1,9 @@
 """Letting a function's temporaries reuse memory, in a worker process as in any other.
 
 Dask starts its workers with ``MALLOC_TRIM_THRESHOLD_``. glibc then maps every large array anew and
-unmaps it after use, and a stencil spends most of its time on page faults. But glibc first takes
-from free space inside its heap, and cannot give that back while something lies above it.
+unmaps it after use, and a kernel that works in slabs spends most of its time on page faults. But
+glibc first takes from free space inside its heap, and cannot give that back while something lies
+above it.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,10 @@ _MOST_BYTES = 2**25
 
 @contextmanager
 def reusing_memory(array_bytes: int, arrays: int) -> Iterator[None]:
-    """Hold free space in the heap for so many ``arrays``. Only what they touch becomes resident."""
+    """Hold free space in the heap for so many ``arrays``. Only what they touch becomes resident.
+
+    Also a decorator.
+    """
     worthwhile = _PIECE_BYTES // 4 <= array_bytes <= _MOST_BYTES // 2
     count = min(arrays * array_bytes, _MOST_BYTES) // _PIECE_BYTES if worthwhile else 0
     pieces = [np.empty(_PIECE_BYTES, np.uint8) for _ in range(count)]

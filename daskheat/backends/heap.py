@@ -8,6 +8,7 @@ above it.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -30,3 +31,8 @@ def reusing_memory(array_bytes: int, arrays: int) -> Iterator[None]:
     del pieces
     yield
     del lid
+
+
+def reusing_slabs() -> Any:
+    """Return `reusing_memory` for a kernel whose temporaries are each a few MiB at most."""
+    return reusing_memory(_MOST_BYTES // 8, 8)

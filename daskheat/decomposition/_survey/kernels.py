@@ -6,6 +6,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._regress.kernels.summaries import squared_norms
 
@@ -56,6 +57,7 @@ def _survey_strip(tile: Region, columns: range, height: int) -> Survey:
 
 
 @np.errstate(all="ignore")
+@reusing_slabs()
 def survey_tile(tile: Region) -> Survey:
     """Survey a tile in slabs that stay in the cache."""
     ops, (m, n) = backend(tile.like), tile.shape

@@ -7,14 +7,14 @@ from daskheat.indexing.cuts import Chunks, Sizes, merge, subdivide
 from daskheat.linalg._matrix.plan import tile_elements
 
 # A tile has this many times as many rows as its summary, where the budget allows.
-_SHRINKAGE = 32
+_SHRINKAGE = 8
 
 
 def regression_tiles(chunks: Chunks, terms: int, skipna: bool, budget: Budget) -> Chunks:
     """Return bands of rows and groups of columns of the targets. Unknown rows stay as they are.
 
     >>> regression_tiles(((1,) * 480, (64800,)), 2, True, Budget(2**27, 8, threads=2))
-    ((240, 240), (64800,))
+    ((64, 64, 64, 64, 64, 64, 64, 32), (64800,))
     """
     (rows, columns), m = chunks, sum(chunks[0])
     # With gaps, each column has a triangle of its own.

@@ -14,6 +14,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.passes import Block, Share
 from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width, block_width
@@ -95,6 +96,7 @@ def next_block(problem: Problem, state: Lanczos) -> Block | None:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def absorb(problem: Problem, state: Lanczos, *shares: Share) -> Lanczos:
     """Add the block to the basis, given the ``shares`` of its images."""
     if state.block is None:
@@ -196,6 +198,7 @@ def _is_done(problem: Problem, state: Lanczos, residuals: Chunk, shares: Chunk) 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def advance(problem: Problem, state: Lanczos) -> Lanczos:
     """Keep the answer if it is good enough, or the passes are used up. Else find the next block."""
     if state.block is None:

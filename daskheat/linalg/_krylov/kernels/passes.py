@@ -7,6 +7,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region
 
@@ -81,6 +82,7 @@ def _highest(peaks: Sequence[Chunk | None]) -> Chunk | None:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def gram_share(block: Block, band: Region) -> Share:
     """Return ``bandᴴ band v`` for each vector."""
     total, peaks = namespace(block.rows).zeros_like(block.rows), []
@@ -93,6 +95,7 @@ def gram_share(block: Block, band: Region) -> Share:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def add_images(block: Block, so_far: Chunk | None, tile: Region, start: int) -> Chunk:
     """Return ``so_far + tile v``, in columns, for a tile that begins at column ``start``."""
     vectors = block.rows[:, start : start + tile.shape[1]]
@@ -106,6 +109,7 @@ def add_images(block: Block, so_far: Chunk | None, tile: Region, start: int) -> 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def adjoint_share(block: Block, images: Chunk, tile: Region, start: int) -> Share:
     """Return ``tileᴴ images``."""
     images, peak = _scaled(images.T, block.scale)
@@ -144,6 +148,7 @@ def _hermitian_parts(vectors: Chunk, tile: Region, top: int, left: int) -> list[
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def hermitian_share(
     block: Block, corners: Sequence[tuple[int, int]], *tiles: Region
 ) -> Share | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, identity
@@ -36,6 +37,7 @@ def _finish(r: Chunk, sources: Sequence[Chunk]) -> Chunk:
 
 @one_blas_thread()
 @np.errstate(invalid="ignore")
+@reusing_slabs()
 def triangle(tile: Chunk) -> Triangle:
     """Reduce an m by n tile, for any m."""
     m, n = tile.shape
@@ -83,6 +85,7 @@ class FactoredRows(NamedTuple):
     heights: tuple[int, ...]
 
 
+@reusing_slabs()
 def factor_rows(*parts: Chunk | Triangle) -> FactoredRows:
     """Factor one block of rows, or stacked triangles."""
     blocks, rows = zip(*(x if isinstance(x, Triangle) else (x, len(x)) for x in parts), strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.linalg._matrix.kernels.regions import Region
@@ -153,6 +154,7 @@ def require_weights(weights: Chunk) -> None:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Region) -> Summary:
     """Return the summary of one tile of ``b``. ``weights`` may be ``None``."""
     xp, ops, (m, n), k = namespace(b.like), backend(b.like), a.shape, b.shape[1]
@@ -184,6 +186,7 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def merge(*parts: Summary) -> Summary:
     """Return the summary of all these rows."""
     if len(parts) == 1:

@@ -13,6 +13,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements
+from daskheat.backends.heap import reusing_slabs
 from daskheat.indexing.cuts import balanced, ceil_div, spans
 from daskheat.windows.plan.geometry import overlap, place_in
 from daskheat.windows.rolling.kernels.axis import slide
@@ -114,6 +115,7 @@ def _slabs(counts: Sequence[int], geometry: Geometry, cells: int) -> Iterator[tu
     return product(*cuts)
 
 
+@reusing_slabs()
 def reduce_block(
     stage: Stage,
     geometry: Geometry,

@@ -52,8 +52,8 @@ def _about(state: Any, anchor: float) -> tuple[float, float, float, float]:
 
 
 @step
-def _finish(kind: int, left: Any, right: Any, least: float, ddof: float) -> float:
-    count, value = left[0] + right[0], left[2] + right[2]
+def _finish(kind: int, left: Any, right: Any, count: float, least: float, ddof: float) -> float:
+    value = left[2] + right[2]
     if kind == _MEAN:
         value /= count
     elif kind == _COUNT:
@@ -67,7 +67,9 @@ def _finish(kind: int, left: Any, right: Any, least: float, ddof: float) -> floa
         left, right = _about(left, anchor), _about(right, anchor)
         total = left[2] + right[2]
         # Underflow can leave a tiny negative number.
-        value = abs(left[3] + right[3] - total * (total / count)) / max(count - ddof, 0.0)
+        value = abs(left[3] + right[3] - total * (total * (1 / count)))
+        # Where all windows are full, these divisions move out of the loop.
+        value *= 1 / max(count - ddof, 0.0)
         value = np.sqrt(value) if kind == _STD else value
     return value if count >= least else np.nan
 
@@ -117,7 +119,7 @@ def _without_gaps(kind: int, cells: Any, out: Any, back: Any, on: Any, ddof: flo
             (size - count, first, back[2, j], back[3, j]),
             (count, second, on[2, j], on[3, j]),
         )
-        out[j] = _finish(kind, left, right, 0.0, ddof)
+        out[j] = _finish(kind, left, right, np.float64(size), 0.0, ddof)
     return True
 
 
@@ -145,7 +147,9 @@ def _along_rows(kind: int, dtype: str) -> Any:
                     _store(kind, on, at(max(0, j + 1 + run - size)), state)
                 for j in range(run):
                     left, right = _load(kind, back, at(j)), _load(kind, on, at(j))
-                    out[row, at(start + j)] = _finish(kind, left, right, least, ddof)
+                    out[row, at(start + j)] = _finish(
+                        kind, left, right, left[0] + right[0], least, ddof
+                    )
 
     return compiled(along_rows, kind, dtype)
 
@@ -174,7 +178,9 @@ def _across_lanes(kind: int, dtype: str) -> Any:
                             back, found = states[j - size], out[row, start + j - size]
                             for i in range(lanes):
                                 left, right = _load(kind, back, i), _load(kind, on, i)
-                                found[at(first + i)] = _finish(kind, left, right, least, ddof)
+                                found[at(first + i)] = _finish(
+                                    kind, left, right, left[0] + right[0], least, ddof
+                                )
                         if j < run + size - 1:
                             values = cells[row, start + (run - 1 - j if is_back else j)]
                             for i in range(lanes):

@@ -80,9 +80,9 @@ class WindowPass:
         for axis in set(kept) & set(windows):
             # Blocks far shorter than a window would each read it all again, or even sort it.
             size = windows[axis].size
-            longest = size if max(kept[axis]) * SHORT_CHUNK_RATIO < size else 0
-            if isinstance(self._stage.direct, Quantile) and max(kept[axis]) < size:
-                longest = 2 * size
+            direct = self._stage.direct
+            is_short = max(kept[axis]) * (2 if direct else SHORT_CHUNK_RATIO) < size
+            longest = is_short * size * (2 if isinstance(direct, Quantile) else 1)
             counts[axis] = merge(kept[axis], longest)
         self._lay_out(tuple(counts), itemsize)
         shapes = {a: (along.size, along.step) for a, along in windows.items()}

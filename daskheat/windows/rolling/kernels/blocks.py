@@ -23,7 +23,7 @@ from daskheat.windows.rolling.kernels.summaries import Statistic
 # Larger slabs leave the cache; with smaller ones, threads queue for the GIL between calls.
 _HOST_SLAB = 100_000
 # A compiled loop takes a slab in one call, and minds the cache itself.
-_DIRECT_SLAB = 2**19
+_DIRECT_SLAB = 2**20
 _DEVICE_SLAB = 2**24
 
 # A slab is at least this long on its last axis, which is NumPy's inner loop.

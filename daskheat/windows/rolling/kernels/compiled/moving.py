@@ -5,7 +5,7 @@ back from that border and one goes on from it. A window joins a state of each, a
 of any cell outside it, as a running sum would.
 
 A state is a count, an anchor, a sum and a sum of squares. A variance sums the distances to the
-anchor, which is the first value that the scan met.
+anchor, which is a value next to the border, and so lies in every window that the scan serves.
 """
 
 from functools import cache
@@ -24,8 +24,9 @@ _STATES, _FEWEST_LANES = 2**11, 8
 
 
 @step
-def _empty(kind: int) -> tuple[float, float, float, float]:
-    return 0.0, 0.0, np.inf if kind == _MIN else -np.inf if kind == _MAX else 0.0, 0.0
+def _empty(kind: int, anchor: float) -> tuple[float, float, float, float]:
+    total = np.inf if kind == _MIN else -np.inf if kind == _MAX else 0.0
+    return 0.0, anchor if kind >= _VAR else 0.0, total, 0.0
 
 
 @step
@@ -37,7 +38,7 @@ def _add(kind: int, state: Any, x: float) -> tuple[float, float, float, float]:
         total = x if x > total else total
     else:
         if kind >= _VAR:
-            anchor = anchor if count > 0 else x
+            anchor = anchor if anchor == anchor else x
         gap = x - anchor if x == x else 0.0
         total, squares = total + gap, squares + gap * gap
     return count + (1.0 if x == x else 0.0), anchor, total, squares
@@ -52,26 +53,23 @@ def _about(state: Any, anchor: float) -> tuple[float, float, float, float]:
 
 
 @step
-def _finish(kind: int, left: Any, right: Any, count: float, least: float, ddof: float) -> float:
-    value = left[2] + right[2]
-    if kind == _MEAN:
-        value /= count
-    elif kind == _COUNT:
-        value = count
-    elif kind == _MIN:
-        value = min(left[2], right[2])
-    elif kind == _MAX:
-        value = max(left[2], right[2])
-    elif kind >= _VAR:
+def _value(kind: int, count: float, total: float, squares: float, ddof: float) -> float:
+    if kind < _VAR:
+        return total / count if kind == _MEAN else count if kind == _COUNT else total
+    # Underflow can leave a tiny negative number. With a fixed count, no division is in the loop.
+    variance = abs(squares - total * (total * (1 / count))) * (1 / max(count - ddof, 0.0))
+    return np.sqrt(variance) if kind == _STD else variance
+
+
+@step
+def _finish(kind: int, left: Any, right: Any, least: float, ddof: float) -> float:
+    if kind >= _VAR:
         anchor = left[1] if left[0] > right[0] else right[1]
         left, right = _about(left, anchor), _about(right, anchor)
-        total = left[2] + right[2]
-        # Underflow can leave a tiny negative number.
-        value = abs(left[3] + right[3] - total * (total * (1 / count)))
-        # Where all windows are full, these divisions move out of the loop.
-        value *= 1 / max(count - ddof, 0.0)
-        value = np.sqrt(value) if kind == _STD else value
-    return value if count >= least else np.nan
+    count, total = left[0] + right[0], left[2] + right[2]
+    if _MIN <= kind <= _MAX:
+        total = min(left[2], right[2]) if kind == _MIN else max(left[2], right[2])
+    return _value(kind, count, total, left[3] + right[3], ddof) if count >= least else np.nan
 
 
 @step
@@ -99,27 +97,21 @@ def _next(kind: int, state: Any, x: float, number: int) -> tuple[float, float, f
 def _without_gaps(kind: int, cells: Any, out: Any, back: Any, on: Any, ddof: float) -> bool:
     """Give a full run the same results with no tests for NaN, and tell whether it had none."""
     size, at = len(out), np.uintp
-    first = np.float64(cells[at(size - 1)]) if kind >= _VAR else 0.0
-    second = np.float64(cells[at(size)]) if kind >= _VAR else 0.0
-    left, right = _empty(kind), _empty(kind)
+    anchor = np.float64(cells[at(size - 1)]) if kind >= _VAR else 0.0
+    left = right = left_squares = right_squares = 0.0
     for j in range(size):
-        # The two sums do not wait for each other.
-        gap = cells[at(size - 1 - j)] - first
-        left = 0.0, 0.0, left[2] + gap, left[3] + gap * gap
-        back[2, at(size - 1 - j)], on[2, at(j)] = left[2], right[2]
+        # The two scans do not wait for each other.
+        gap = cells[at(size - 1 - j)] - anchor
+        left, left_squares = left + gap, left_squares + gap * gap
+        back[2, at(size - 1 - j)], on[2, at(j)] = left, right
         if kind >= _VAR:
-            back[3, at(size - 1 - j)], on[3, at(j)] = left[3], right[3]
-        gap = cells[at(size + j)] - second
-        right = 0.0, 0.0, right[2] + gap, right[3] + gap * gap
-    if np.isnan(left[2] + right[2]):
+            back[3, at(size - 1 - j)], on[3, at(j)] = left_squares, right_squares
+        gap = cells[at(size + j)] - anchor
+        right, right_squares = right + gap, right_squares + gap * gap
+    if np.isnan(left + right):
         return False
     for j in range(size):
-        count = np.float64(np.int32(j))
-        left, right = (
-            (size - count, first, back[2, j], back[3, j]),
-            (count, second, on[2, j], on[3, j]),
-        )
-        out[j] = _finish(kind, left, right, np.float64(size), 0.0, ddof)
+        out[j] = _value(kind, np.float64(size), back[2, j] + on[2, j], back[3, j] + on[3, j], ddof)
     return True
 
 
@@ -130,7 +122,7 @@ def _along_rows(kind: int, dtype: str) -> Any:
         size = cells.shape[1] - count + 1
         for row in range(len(cells)):
             for start in range(0, count, size):
-                run, state = min(size, count - start), _empty(kind)
+                run, state = min(size, count - start), _empty(kind, np.nan)
                 if (kind <= _MEAN or kind >= _VAR) and least <= size < min(
                     count - start, _ANCHORED
                 ):
@@ -140,16 +132,14 @@ def _along_rows(kind: int, dtype: str) -> Any:
                 for j in range(run):
                     state = _next(kind, state, np.float64(cells[row, at(start + run - 1 - j)]), j)
                     _store(kind, back, at(run - 1 - j), state)
-                state = _empty(kind)
+                state = _empty(kind, np.float64(cells[row, at(start + run - 1)]))
                 _store(kind, on, at(0), state)
                 for j in range(size - 1):
                     state = _next(kind, state, np.float64(cells[row, at(start + run + j)]), j)
                     _store(kind, on, at(max(0, j + 1 + run - size)), state)
                 for j in range(run):
                     left, right = _load(kind, back, at(j)), _load(kind, on, at(j))
-                    out[row, at(start + j)] = _finish(
-                        kind, left, right, left[0] + right[0], least, ddof
-                    )
+                    out[row, at(start + j)] = _finish(kind, left, right, least, ddof)
 
     return compiled(along_rows, kind, dtype)
 
@@ -170,7 +160,7 @@ def _across_lanes(kind: int, dtype: str) -> Any:
                         number = j if is_back else j - run
                         if number == 0:
                             for i in range(lanes):
-                                _store(kind, on, i, _empty(kind))
+                                _store(kind, on, i, _empty(kind, np.nan))
                         if kind >= _VAR and number % _ANCHORED == _ANCHORED - 1:
                             for i in range(lanes):
                                 _store(kind, on, i, _next(kind, _load(kind, on, i), np.nan, number))
@@ -178,9 +168,7 @@ def _across_lanes(kind: int, dtype: str) -> Any:
                             back, found = states[j - size], out[row, start + j - size]
                             for i in range(lanes):
                                 left, right = _load(kind, back, i), _load(kind, on, i)
-                                found[at(first + i)] = _finish(
-                                    kind, left, right, left[0] + right[0], least, ddof
-                                )
+                                found[at(first + i)] = _finish(kind, left, right, least, ddof)
                         if j < run + size - 1:
                             values = cells[row, start + (run - 1 - j if is_back else j)]
                             for i in range(lanes):

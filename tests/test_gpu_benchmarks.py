@@ -85,7 +85,8 @@ def test_the_report_needs_no_extra_but_its_own():
     script = (
         # SciPy would take a None in sys.modules for torch itself.
         "import sys; from importlib.machinery import PathFinder; find = PathFinder.find_spec; "
-        f"PathFinder.find_spec = lambda name, *a: None if name in {absent} else find(name, *a); "
+        f"hide = lambda name, *a, **k: None if name in {absent} else find(name, *a, **k); "
+        "PathFinder.find_spec = staticmethod(hide); "
         "import pytest; from benchmarks.gpu import TESTS; "
         "sys.exit(pytest.main(['-m', 'gpu', '--collect-only', '-q', *TESTS]))"
     )

@@ -115,6 +115,8 @@ def as_array(x: Any) -> Array:
     # Dask would take an expression inside one of these for a single chunk, or compute it.
     if type(x).__module__.startswith("xarray") and is_array(getattr(x, "data", None)):
         return as_array(x.data)
+    if type(x).__module__.partition(".")[0] == "torch":
+        raise TypeError("a torch tensor is no Dask array; convert it with daskheat.from_torch")
     x = _with_classic_members(x)
     if isinstance(x, np.matrix) or type(x).__module__.partition(".")[0] == "pandas":
         # Neither works as a chunk, and both hold no values that a plain array lacks.

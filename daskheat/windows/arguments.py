@@ -1,13 +1,16 @@
 """Reading the arguments that describe sliding windows."""
 
+import builtins
+import dis
 import inspect
 from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from daskheat.core.adapter import Array
-from daskheat.core.arguments import as_axis, as_int, require_known_chunks
+from daskheat.core.arguments import as_axis, as_flag, as_int, require_known_chunks
 from daskheat.windows.plan.geometry import Windows
 
 #: One integer, or one for each windowed axis.
@@ -22,9 +25,7 @@ def as_list(value: Any, count: int = 1) -> list[Any]:
 
 def as_cover(cover: Any) -> bool:
     """Check the argument ``cover``."""
-    if not isinstance(cover, bool | np.bool_):
-        raise TypeError(f"cover must be True or False, got {cover!r}")
-    return bool(cover)
+    return as_flag(cover, "cover")
 
 
 def parameter_names(func: Callable[..., Any]) -> list[str]:
@@ -33,6 +34,23 @@ def parameter_names(func: Callable[..., Any]) -> list[str]:
         return list(inspect.signature(func).parameters)
     except (TypeError, ValueError):  # Compiled functions may have no signature.
         return []
+
+
+def as_of_now(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a ``lambda`` with its variables bound to the values that they have now.
+
+    Its key is made of those values. Run later, one made in a loop would see the loop's last.
+    """
+    if not isinstance(func, FunctionType) or func.__name__ != "<lambda>":
+        return func
+    read = {x.argval for x in dis.get_instructions(func) if x.opname == "LOAD_GLOBAL"}
+    # A name that has no value yet can only be meant to get one later.
+    is_bound = read <= {*func.__globals__, *vars(builtins)}
+    cells = (x if x == CellType() else CellType(x.cell_contents) for x in func.__closure__ or ())
+    names = dict(func.__globals__) if is_bound else func.__globals__
+    bound = FunctionType(func.__code__, names, None, func.__defaults__, tuple(cells))
+    bound.__kwdefaults__ = func.__kwdefaults__
+    return bound
 
 
 def as_axes(axis: Any, ndim: int) -> list[int]:

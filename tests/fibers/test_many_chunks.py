@@ -91,7 +91,7 @@ def test_balance_on_the_other_rank_follows_the_chunks(source):
 
 
 def test_scattered_entries_move_in_rounds_of_small_tasks():
-    matrix = scipy.sparse.random_array((SIDE, SIDE), density=0.003, rng=0).tocsr()
+    matrix = scipy.sparse.random_array((SIDE, SIDE), density=0.003, random_state=0).tocsr()
     moved = balanced(matrix, 50).balance(37, "K")
     assert tasks(moved) < 400
     assert max(map(len, moved.data.dask.get_all_dependencies().values())) <= 11

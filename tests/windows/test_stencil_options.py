@@ -251,3 +251,12 @@ def test_check_sees_a_read_that_only_a_gap_brings_about():
     check(fill, depth=2)
     with pytest.raises(ValueError, match="further than depth"):
         check(fill)
+
+
+def test_a_lambda_made_in_a_loop_keeps_its_own_value():
+    x, names, made = da.ones(6, chunks=3), {"dh": dh}, []
+    for k in (2, 3):
+        made.append(dh.stencil(lambda u: k * u, x, 1, 0))  # noqa: B023
+        made.append(dh.blend_windows(lambda u: k * u, x, 0, 2, 1))  # noqa: B023
+    exec("made = []\nfor k in (2, 3): made += [dh.stencil(lambda u: k * u, [1.0], 1, 0)]", names)
+    assert [round(float(y[0]), 9) for y in (*made, *names["made"])] == [2, 2, 3, 3, 2, 3]

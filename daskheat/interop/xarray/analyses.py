@@ -59,7 +59,7 @@ class Analyses:
         -------
         daskheat.xarray.EOF
             Its components have the features' chunks, and its scores the samples', evened out if
-            they are ragged, as Zarr needs.
+            they are ragged, as Zarr needs, and joined if they are many and small.
 
         Raises
         ------

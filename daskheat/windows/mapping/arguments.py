@@ -12,7 +12,7 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.placeholder import Placeholder
 from daskheat.core.adapter import Array, chunk_size_limit, is_dask_collection, meta_of
 from daskheat.core.arguments import as_axis, as_int, require_known_chunks
-from daskheat.windows.arguments import as_list
+from daskheat.windows.arguments import as_list, as_of_now
 from daskheat.windows.mapping.kernels import Batching, check_result, try_batch
 from daskheat.windows.plan.geometry import Windows
 
@@ -31,6 +31,7 @@ def bind(func: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[..., Any]
                 f"{name} is a Dask collection, which func would compute anew for every batch; "
                 f"pass {name}.compute()"
             )
+    func = as_of_now(func)
     return functools.partial(func, **kwargs) if kwargs else func
 
 

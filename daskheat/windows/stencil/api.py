@@ -20,7 +20,7 @@ from daskheat.core.arguments import (
 )
 from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import is_array, keeps_kind
-from daskheat.windows.arguments import parameter_names
+from daskheat.windows.arguments import as_of_now, parameter_names
 from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.boundaries import Depths, Sides
 from daskheat.windows.halo.plan import PaddedAxis
@@ -119,6 +119,7 @@ def stencil(
     """
     if not callable(func):
         raise TypeError(f"func must be callable, got {func!r}; it comes first, then x")
+    func = as_of_now(func)
     arrays, fields = _operands(x, fields)
     first, count = arrays[0], len(arrays)
     depths = boundaries.as_depths(depth, first.ndim)

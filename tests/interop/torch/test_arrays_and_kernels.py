@@ -189,3 +189,8 @@ def test_weights_travel_once_to_each_worker(client, caller):
     assert 1 <= max(counts) / ballast.nbytes < 1.5
     # A copy made beside a running scheduler still holds the weights.
     assert len(pickle.dumps(pickle.loads(pickle.dumps(kernel)))) > ballast.nbytes
+
+
+def test_a_bare_tensor_is_told_of_from_torch():
+    with pytest.raises(TypeError, match="from_torch"):
+        dh.resplit(torch.ones(4, 3), 0, 2)

@@ -234,3 +234,10 @@ def test_another_grid_is_told_by_lazy_coordinates_too():
     xr.testing.assert_allclose(eof.transform(x), eof.scores)
     with pytest.raises(ValueError, match="'nav'"):
         eof.transform(x[:, ::-1]).compute()
+
+
+def test_chunks_of_one_sample_are_joined_first():
+    x = field((300, 5, 4)).chunk(time=1)
+    scores = x.heat.eof("time", 2).scores
+    assert len(scores.data.dask) < len(x.data.dask) + 120
+    np.testing.assert_allclose(scores, by_numpy(x.values.reshape(300, -1), 2)[1], atol=1e-12)

@@ -1,5 +1,6 @@
 """Variables side by side as one matrix of samples by features, and back."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 
 import xarray as xr
@@ -11,6 +12,7 @@ from daskheat.indexing.cuts import is_regular, regular, spans
 from daskheat.interop.xarray.labels import coords_on, labelled, stacking_of
 from daskheat.linalg._matrix.batches import with_chunks
 
+_FEW_CHUNKS, _JOINED_CELLS = 64, 2**21
 #: A DataArray is the one variable ``None``.
 Variables = Mapping[Hashable, xr.DataArray]
 
@@ -19,6 +21,16 @@ def _evened(x: Array) -> Array:
     """Return ``x`` in chunks that Zarr takes. A file for each year gives ragged ones."""
     even = (sizes if is_regular(sizes) else regular(sum(sizes), max(sizes)) for sizes in x.chunks)
     return rechunk_exactly(x, tuple(even), "tasks")
+
+
+def _thickened(array: xr.DataArray, samples: Sequence[Hashable]) -> xr.DataArray:
+    """Join many small chunks of samples, as ``groupby`` leaves them, before each costs ten tasks."""
+    variable = array.variable
+    for dim in samples if variable.chunks else ():
+        sizes, cells = variable.chunksizes[dim], math.prod(map(max, variable.chunks or ()))
+        if len(sizes) > _FEW_CHUNKS and (factor := _JOINED_CELLS // cells) > 1:
+            variable = variable.chunk({dim: factor * max(sizes)})
+    return xr.DataArray(variable)
 
 
 class SampleMatrix:
@@ -38,7 +50,7 @@ class SampleMatrix:
     ) -> None:
         self._variables, self._samples, self._features = variables, list(samples), features
         self._columns = {
-            name: stacking_of(array, samples, features[name], "x")
+            name: stacking_of(_thickened(array, samples), samples, features[name], "x")
             for name, array in variables.items()
         }
         stacked = (x.stacked for x in self._columns.values())

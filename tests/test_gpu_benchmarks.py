@@ -86,7 +86,7 @@ def test_the_report_needs_no_extra_but_its_own():
         # SciPy would take a None in sys.modules for torch itself.
         "import sys; from importlib.machinery import PathFinder; find = PathFinder.find_spec; "
         f"hide = lambda name, *a, **k: None if name in {absent} else find(name, *a, **k); "
-        "PathFinder.find_spec = staticmethod(hide); "
+        "import functools; PathFinder.find_spec = functools.partial(hide); "
         "import pytest; from benchmarks.gpu import TESTS; "
         "sys.exit(pytest.main(['-m', 'gpu', '--collect-only', '-q', *TESTS]))"
     )

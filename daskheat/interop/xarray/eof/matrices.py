@@ -24,7 +24,7 @@ def _evened(x: Array) -> Array:
 
 
 def _thickened(array: xr.DataArray, samples: Sequence[Hashable]) -> xr.DataArray:
-    """Join many small chunks of samples, as ``groupby`` leaves them, before each costs ten tasks."""
+    """Join small chunks of samples, as ``groupby`` leaves them; each would cost ten tasks."""
     variable = array.variable
     for dim in samples if variable.chunks else ():
         sizes, cells = variable.chunksizes[dim], math.prod(map(max, variable.chunks or ()))

@@ -203,3 +203,9 @@ def test_the_noise_beside_one_dominant_feature():
     ours, theirs = PCA(2, svd_solver="randomized").fit(a), reference(a, 2)
     np.testing.assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=1e-5)
     assert ours.noise_variance_ == pytest.approx(theirs.noise_variance_, rel=1e-4)
+
+
+def test_a_triangle_that_magnifies_rounding_is_not_inverted():
+    kahan = np.eye(40) - np.tri(40, k=-1)
+    assert kernels._solver(kahan).func.__name__ == "solve_left"
+    assert kernels._solver(np.eye(40) + np.tri(40)).func.__name__ == "triangular_product"

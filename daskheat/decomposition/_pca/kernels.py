@@ -7,7 +7,8 @@ sample of the rows first makes the columns nearly orthogonal. Both ways are chec
 tile, and Householder's QR is left for when they fail.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
-from daskheat.linalg._matrix.kernels.tiles import column_major_copy
+from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
 from daskheat.linalg._qr.kernels.gram import is_in_range, sound_cholesky
 
 _SLAB_CELLS, _FEWEST_ROWS = 2**17, 512
@@ -24,6 +25,8 @@ _SLAB_CELLS, _FEWEST_ROWS = 2**17, 512
 _SAMPLE_ASPECT, _LEAST_SAMPLES = 8, 4
 # Squaring costs a singular value the root of this share in accuracy, which is 32 epsilons.
 _LEAST_VARIANCE = 2.0**-10
+# A product with an inverse may err by so many epsilons for each column, as Householder's QR may.
+_MOST_GROWTH = 4
 
 
 class Scatter(NamedTuple):
@@ -67,15 +70,28 @@ class _Slabs:
         for rows in self._tile.steps(0, height, height):
             yield self._fill(buffer[: len(rows)], self._tile.read(rows))
 
-    def gram(self, guide: Chunk = None) -> Chunk:
-        """Return the Gram matrix of the rows, or of the rows times ``guide⁻ᵀ``."""
-        ops, side = backend(self.shift), len(self.shift) + 1
+    def gram(self, turn: Callable[[Chunk], Chunk] = lambda columns: columns) -> Chunk:
+        """Return the Gram matrix of the rows, once ``turn`` has overwritten them as columns."""
+        side = len(self.shift) + 1
         gram = self._xp.zeros((side, side), order="F")
         for slab in self:
-            ops.add_gram(
-                gram, slab.T if guide is None else ops.solve_left(guide, slab.T, lower=True)
-            )
+            backend(slab).add_gram(gram, turn(slab.T))
         return gram
+
+
+def _solver(guide: Chunk) -> Callable[[Chunk], Chunk]:
+    """Return a function that solves with the lower triangle ``guide``.
+
+    A product with the inverse is much faster, and as stable unless the triangle magnifies its
+    rounding errors.
+    """
+    xp, ops, n = namespace(guide), backend(guide), len(guide)
+    inverse = ops.solve_left(guide, identity(guide, n).T, lower=True)
+    norms = xp.linalg.norm(guide, axis=1)
+    growth = (guide / norms[:, None]) ** 2 @ ((inverse * norms) ** 2).sum(axis=1)
+    if bool(growth.max() <= (_MOST_GROWTH * n) ** 2):
+        return partial(ops.triangular_product, column_major_copy(inverse.T), adjoin=True)
+    return partial(ops.solve_left, guide, lower=True)
 
 
 def _leading_rows(sample: Chunk, k: int) -> Chunk | None:
@@ -116,7 +132,7 @@ def _guided(slabs: _Slabs) -> Chunk | None:
     is_constant = abs(slabs.sample).max(axis=0) == 0
     xp, rough = namespace(is_constant), _reduced(slabs.sample)
     guide = _with_unit_diagonal_where(is_constant, rough.T)
-    gram = slabs.gram(guide)
+    gram = slabs.gram(_solver(guide))
     is_constant &= gram.diagonal() == 0
     lower = sound_cholesky(gram + xp.diag(is_constant))
     return None if lower is None else (guide @ lower).T * ~is_constant

@@ -4,14 +4,14 @@ from functools import cache
 
 from daskheat.core.adapter import Array, List, TaskRef, meta_like
 from daskheat.core.graph import Graph
-from daskheat.indexing.cuts import regroup, spans
+from daskheat.indexing.cuts import spans
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
-from daskheat.linalg._matrix.plan import tile_elements, within_limit
+from daskheat.linalg._matrix.plan import within_limit
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._triangular.kernels import eliminate, substitute
-from daskheat.linalg._triangular.plan import diagonal_tiles, update_runs
+from daskheat.linalg._triangular.plan import diagonal_tiles, solution_strips, update_runs
 
 
 def tiled_substitution(place: Place, a: Array, b: Array, lower: bool, unit: bool) -> list[Array]:
@@ -20,7 +20,7 @@ def tiled_substitution(place: Place, a: Array, b: Array, lower: bool, unit: bool
     budget = tile_budget(dtype, a, b)
     chunks, a, b = within_limit(b.chunks, budget), without_thin_chunks(a), without_thin_chunks(b)
     sizes = diagonal_tiles(a.chunks[0], budget, b.shape[1])
-    widths = regroup(b.chunks[1], max(*sizes, tile_elements(b.size, budget) // max(sizes)))
+    widths = solution_strips(b.chunks, max(sizes), budget)
     graph = Graph([a, b], "triangular", lower, unit, chunks, sizes, widths, budget, place)
     panels = Strip.of(graph, "triangular", [a], sizes, dtype)
     strips = Strip.of(graph, "triangular", [b], widths, dtype)

@@ -3,7 +3,7 @@
 from math import isqrt, sqrt
 
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Sizes, merge, regroup, subdivide
+from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, regroup, subdivide
 from daskheat.linalg._matrix.plan import GPU_PANEL_WIDTH, tile_elements
 
 # Products of narrower tiles fall short of BLAS's best rate, and wider ones gain nothing.
@@ -38,6 +38,17 @@ def diagonal_tiles(chunks: Sizes, budget: Budget, columns: int | None = None) ->
     for size in chunks:
         pieces += [size] if size <= min(widest, 3 * wanted // 2) else subdivide([size], wanted)
     return merge(pieces, wanted)
+
+
+def solution_strips(chunks: Chunks, side: int, budget: Budget) -> Sizes:
+    """Cut the columns of a right-hand side. Strips are solved apart, so each thread gets one.
+
+    >>> solution_strips(((4096,), (512, 512)), 512, Budget(2**24, threads=2))
+    (512, 512)
+    """
+    (m, k), shared = map(sum, chunks), ceil_div(sum(chunks[1]), budget.threads)
+    widest = max(side, tile_elements(m * k, budget) // side)
+    return regroup(chunks[1], widest if budget.on_gpu else min(widest, max(_NARROWEST, shared)))
 
 
 def update_runs(count: int, side: int, budget: Budget, columns: int | None = None) -> list[range]:

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
-import xarray as xr
 from distributed import Worker
 
 import daskheat as dh

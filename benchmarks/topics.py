@@ -140,6 +140,6 @@ TOPICS = {
             Line(f"{name}, 10⁷ entries", "fibers", "10000000 entries", name)
             for name in ("split_uniform", "split_equal", "swizzle_ranks")
         ]
-        + [Line("from_yaml, 500,000 entries", "fibers", "from_yaml, 500000 ")]
+        + [Line("from_yaml, 500,000 entries", "fibers", "from_yaml, 500000 ", "from_yaml")]
     ),
 }

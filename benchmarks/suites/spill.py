@@ -19,10 +19,8 @@ import numpy as np
 from distributed import Worker
 
 import daskheat as dh
-import daskheat.xarray
 from benchmarks.harness import Contender, Job, Options, Target
 from benchmarks.workers import persist_on, worker_processes
-from daskheat.decomposition import PCA
 
 WORKERS, MEMORY_LIMIT, AMPLE_LIMIT = 2, 2**30, 10 * 2**30
 _STEPS = 8
@@ -81,10 +79,17 @@ def _vector_error(a: da.Array, vh: da.Array) -> float:
 
 
 def _variances(a: da.Array) -> da.Array:
+    # The workers import this module, and an extra that they never use would take their memory.
+    from daskheat.decomposition import PCA
+
     return da.from_array(PCA().fit(a).explained_variance_)
 
 
 def _slopes(a: da.Array) -> da.Array:
+    import xarray as xr
+
+    import daskheat.xarray  # noqa: F401
+
     return xr.DataArray(a, dims=("t", "y", "x")).heat.polyfit("t", 1).polyfit_coefficients.data
 
 

@@ -8,8 +8,9 @@ import numba
 # The loops allocate nothing, so they can do without counting references to each view.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _OPTIONS["no_cfunc_wrapper"] = True
+_INLINED: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 #: For the steps of a loop, which become part of it.
-step = numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})
+step: Any = numba.njit(**_INLINED)
 
 
 def compiled(loop: Callable[..., Any], *variant: object) -> Any:

@@ -6,9 +6,9 @@ glibc first takes from free space inside its heap, and cannot give that back whi
 above it.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -33,6 +33,9 @@ def reusing_memory(array_bytes: int, arrays: int) -> Iterator[None]:
     del lid
 
 
-def reusing_slabs() -> Any:
-    """Return `reusing_memory` for a kernel whose temporaries are each a few MiB at most."""
-    return reusing_memory(_MOST_BYTES // 8, 8)
+@contextmanager
+def reusing_slabs() -> Iterator[None]:
+    """Do `reusing_memory` for a kernel whose temporaries are each a few MiB at most."""
+    # Without that setting glibc keeps such arrays by itself, and the reserve only costs time.
+    with reusing_memory(_MOST_BYTES // 8, 8 if "MALLOC_TRIM_THRESHOLD_" in os.environ else 0):
+        yield

@@ -23,6 +23,11 @@ def as_list(value: Any, count: int = 1) -> list[Any]:
     return list(value) if is_vector or isinstance(value, tuple | list | range) else [value] * count
 
 
+def as_cover(cover: Any) -> bool:
+    """Check the argument ``cover``."""
+    return as_flag(cover, "cover")
+
+
 def parameter_names(func: Callable[..., Any]) -> list[str]:
     """Return the names of the parameters of a user's function, as far as they can be told."""
     try:
@@ -71,7 +76,7 @@ def as_windows(x: Array, axis: Any, size: Any, step: Any, cover: Any) -> dict[in
     """Check a call's window arguments and return the windows by axis, in the order given."""
     axes = as_axes(axis, x.ndim)
     sizes, steps = per_axis(size, "size", len(axes)), per_axis(step, "step", len(axes))
-    cover = as_flag(cover, "cover")
+    cover = as_cover(cover)
     require_known_chunks(x, "x", axes)
     windows = {}
     for number, width, stride in zip(axes, sizes, steps, strict=True):

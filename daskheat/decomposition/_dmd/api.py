@@ -18,7 +18,7 @@ from daskheat.core.adapter import (
 from daskheat.core.arguments import as_choice, as_dense, as_int, require_known_chunks
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, in_kind, keeps_kind, kind_met
-from daskheat.core.rechunk import in_one_chunk
+from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._dmd import kernels
 from daskheat.decomposition._estimators import is_lazy
 from daskheat.decomposition._leading import leading_modes
@@ -43,7 +43,7 @@ def _as_inputs(control: Any, steps: int, or_more: int = 0) -> Array:
             f"control must have a row for each input and a column for each of the {steps} steps, "
             f"got shape {shape}"
         )
-    return in_one_chunk(inputs[:, :steps])
+    return rechunk_exactly(inputs[:, :steps], ((len(inputs),), (steps,)), "tasks")
 
 
 class DMD(BaseEstimator):
@@ -159,7 +159,7 @@ class DMD(BaseEstimator):
         is_complex = any(y.dtype.kind == "c" for y in given)
         dtype = working_dtype(state, *given) if is_complex else state.dtype
         operands = [as_array(self._operator.astype(dtype)), state, *given]
-        operands = list(map(in_one_chunk, operands))
+        operands = [rechunk_exactly(y, tuple(zip(y.shape)), "tasks") for y in operands]
         graph = Graph(operands, "dmd-predict", steps)
         blocks = (block_of(y, *(0,) * y.ndim) for y in operands)
         graph.add("dmd-states", (0, 0), kernels.roll_out, steps, *blocks)

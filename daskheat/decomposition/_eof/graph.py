@@ -7,7 +7,7 @@ import numpy as np
 from daskheat.core.adapter import Array, block_of, map_blocks, meta_like, reduce_axes
 from daskheat.core.arguments import require_same_device
 from daskheat.core.graph import Graph, pausing_gc
-from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
+from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._eof import kernels
 from daskheat.decomposition._leading import leading_modes
 from daskheat.decomposition._masked_svd.graph import deciding_entries, on_valid_places
@@ -38,6 +38,10 @@ class Analysis(NamedTuple):
     north_error: Array
 
 
+def _whole(x: Array) -> Array:
+    return rechunk_exactly(x, tuple(zip(x.shape)), "tasks")
+
+
 @pausing_gc()
 def _anomalies(a: Array, mean: Array, factor: Array, dtype: np.dtype, *, for_passes: bool) -> Array:
     (m, n), budget = a.shape, tile_budget(dtype, a)
@@ -65,7 +69,7 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
     """Return the EOFs of a matrix without empty chunks, in its chunks. See `leading_modes`."""
     (m, n), k, dtype = a.shape, settings.k, working_dtype(a)
     real, found = np.finfo(dtype).dtype, survey(a, dtype)
-    given = [] if weights is None else [in_one_chunk(weights)]
+    given = [] if weights is None else [_whole(weights)]
     graph = Graph([found, *given], "eof", settings)
     operands = block_of(found, 0), block_of(given[0], 0) if given else None
     task = graph.add("eof-scaling", (0,), kernels.scaling, settings, dtype, *operands)
@@ -76,7 +80,7 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
     anomalies = _anomalies(a, mean, factor, dtype, for_passes=True)
     u, s, vh = leading_modes(anomalies, k, *method)
     mean, factor = (with_chunks(x, 1, a.chunks[1]) for x in (mean, factor))
-    s, chunks, meta = in_one_chunk(s), ((k,), a.chunks[1]), meta_like(a, dtype)
+    s, chunks, meta = _whole(s), ((k,), a.chunks[1]), meta_like(a, dtype)
     vectors = on_valid_places(vh := rechunk_exactly(vh, chunks, "tasks"), factor != factor)
     margins = map_blocks(tie_margins, s, meta=meta_like(s))[:, None]
     entries = deciding_entries(vectors, margins)
@@ -99,7 +103,7 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
 def transform(a: Array, components: Array, mean: Array, factor: Array, advice: str) -> Array:
     """Return the scores of new samples, in their chunks. Another mask raises when computed."""
     require_same_device(new=a, components=components)
-    found, mean = survey(a, working_dtype(a)), in_one_chunk(mean)
+    found, mean = survey(a, working_dtype(a)), _whole(mean)
     graph = Graph([found, mean], "eof-check")
     operands = advice, block_of(found, 0), block_of(mean, 0, 0)
     graph.add("eof-check", (0, 0), kernels.valid_samples, *operands)

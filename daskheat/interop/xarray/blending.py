@@ -15,23 +15,35 @@ from daskheat.interop.xarray.labels import (
     lazy_data,
     require_new,
 )
-from daskheat.interop.xarray.windows import (
-    as_core_dims,
-    by_dim,
-    for_each,
-    require_known,
-    window_dims,
-    windowed_dims,
-)
+from daskheat.interop.xarray.windows import by_dim, require_known
 from daskheat.windows.blend.api import blend_windows
 from daskheat.windows.blend.plan import layout_of
 from daskheat.windows.fold.api import fold
 
 
+def _windowed(data: xr.DataArray | xr.Dataset, dim: Any) -> list[Hashable]:
+    if not (dims := as_dims(data, dim, "dim")):
+        raise ValueError(f"dim must name at least one of {tuple(data.dims)}, got {dim!r}")
+    return dims
+
+
+def _each(dims: Sequence[Hashable], value: Any, name: str, default: Any = None) -> list[Any]:
+    """Return an entry for each of ``dims``. Without a ``default``, a dict must name them all."""
+    entries = by_dim(dims, value, name)
+    if default is None and len(entries) < len(dims):
+        raise ValueError(f"{name} must have the keys in dim, {list(dims)}, got {value!r}")
+    return [entries.get(dim, default) for dim in dims]
+
+
+def _window_dims(dims: Sequence[Hashable], window_dim: Any) -> list[Hashable]:
+    given = by_dim(dims, window_dim, "window_dim")
+    return [f"{dim}_window" if given.get(dim) is None else given[dim] for dim in dims]
+
+
 def bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]) -> Any:
     """Return weights by position. A DataArray lies along ``dims``, or the windows' ``own``."""
     if isinstance(weights, Mapping):
-        return tuple(for_each(dims, weights, "weights", "flat"))
+        return tuple(_each(dims, weights, "weights", "flat"))
     if not isinstance(weights, xr.DataArray) or weights.ndim == len(dims) == 1:
         return weights
     for names in (own, dims):
@@ -92,8 +104,8 @@ class ArrayBlending:
         array([1, 4, 6, 4])
         """
         array = self._data
-        dims = windowed_dims(array, dim)
-        own = as_dims(array, window_dims(dims, window_dim), "window_dim")
+        dims = _windowed(array, dim)
+        own = as_dims(array, _window_dims(dims, window_dim), "window_dim")
         if set(own) & set(dims):
             raise ValueError(f"window_dim must name none of dim, {dims}, got {window_dim!r}")
         require_known(array, dims + own, "array")
@@ -105,8 +117,8 @@ class ArrayBlending:
         data = fold(
             lazy_data(array).transpose(array.get_axis_num(outer + own)),
             [outer.index(name) for name in dims],
-            for_each(dims, step, "step", 1),
-            length=None if length is None else for_each(dims, length, "length"),
+            _each(dims, step, "step", 1),
+            length=None if length is None else _each(dims, length, "length"),
             op=op,
             fill_value=fill_value,
             cover=cover,
@@ -165,10 +177,14 @@ class ArrayBlending:
         Frozen({'label': 2, 'y': 20, 'x': 30})
         """
         array = self._data
-        dims = windowed_dims(array, dim)
-        core = as_core_dims(array, core_dims, dims)
+        dims, core = _windowed(array, dim), as_dims(array, core_dims, "core_dims")
+        if set(core) & set(dims):
+            raise ValueError(
+                f"core_dims must name no dimension that has windows, got {core_dims!r} with "
+                f"windows along {dims}"
+            )
         require_known(array, dims + core, "array")
-        sizes = for_each(dims, size, "size")
+        sizes = _each(dims, size, "size")
         if isinstance(out_dims, Mapping):
             if kwargs.get("out_shape") is not None:
                 raise ValueError(f"out_dims={out_dims!r} gives the lengths; leave out_shape out")
@@ -184,8 +200,8 @@ class ArrayBlending:
             lazy_data(array),
             axes,
             sizes,
-            for_each(dims, step, "step"),
-            weights=bare_weights(weights, dims, window_dims(dims, None)),
+            _each(dims, step, "step"),
+            weights=bare_weights(weights, dims, _window_dims(dims, None)),
             core_axes=core_axes,
             boundary=boundary,
             **kwargs,
@@ -220,8 +236,8 @@ class DatasetBlending:
     @keeps_kind
     def fold(self, dim: Any, step: Any = 1, **options: Any) -> xr.Dataset:
         """Fold each variable along those of ``dim`` that it has; see `DataArrayHeat.fold`."""
-        dims, options = windowed_dims(self._data, dim), {"step": step, **options}
-        own = as_dims(self._data, window_dims(dims, options.get("window_dim")), "window_dim")
+        dims, options = _windowed(self._data, dim), {"step": step, **options}
+        own = as_dims(self._data, _window_dims(dims, options.get("window_dim")), "window_dim")
         if isinstance(weights := options.get("weights"), Mapping):
             by_dim(dims, weights, "weights")
         if isinstance(chunks := options.get("chunks"), Mapping):
@@ -243,7 +259,7 @@ class DatasetBlending:
         self, func: Callable[..., Any], dim: Any, size: Any, step: Any, **options: Any
     ) -> xr.Dataset:
         """Blend ``func`` of each variable's patches; see `DataArrayHeat.blend_windows`."""
-        data, dims = self._data, windowed_dims(self._data, dim)
+        data, dims = self._data, _windowed(self._data, dim)
         core = as_dims(data, options.get("core_dims", ()), "core_dims")
         found = {
             name: _of(array).blend_windows(func, dim, size, step, **options)

@@ -39,50 +39,20 @@ def by_dim(dims: Sequence[Hashable], value: Any, name: str) -> Mapping[Hashable,
     return dict(zip(dims, value, strict=True))
 
 
-def windowed_dims(data: xr.DataArray | xr.Dataset, dim: Any) -> list[Hashable]:
-    """Return the one or more dimensions that ``dim`` names."""
-    if not (dims := as_dims(data, dim, "dim")):
-        raise ValueError(f"dim must name at least one of {tuple(data.dims)}, got {dim!r}")
-    return dims
-
-
-def for_each(dims: Sequence[Hashable], value: Any, name: str, default: Any = None) -> list[Any]:
-    """Return an entry for each of ``dims``. Without a ``default``, a dict must name them all."""
-    entries = by_dim(dims, value, name)
-    if default is None and len(entries) < len(dims):
-        raise ValueError(f"{name} must have the keys in dim, {list(dims)}, got {value!r}")
-    return [entries.get(dim, default) for dim in dims]
-
-
-def window_dims(dims: Sequence[Hashable], window_dim: Any) -> list[Hashable]:
-    """Return the names of the windows' own dimensions."""
-    given = by_dim(dims, window_dim, "window_dim")
-    return [f"{dim}_window" if given.get(dim) is None else given[dim] for dim in dims]
-
-
-def as_core_dims(array: xr.DataArray, core_dims: Any, dims: list[Hashable]) -> list[Hashable]:
-    """Return the dimensions that come whole with each window along ``dims``."""
-    core = as_dims(array, core_dims, "core_dims")
-    if set(core) & set(dims):
-        raise ValueError(
-            f"core_dims must name no dimension that has windows, got {core_dims!r} with "
-            f"windows along {dims}"
-        )
-    return core
-
-
 class NamedWindows:
     """The checked window arguments of a call, and the labels that its result gets."""
 
     def __init__(self, array: xr.DataArray, dim: Any, size: Any, step: Any, label: Any) -> None:
         self._array = array
-        self._dims = windowed_dims(array, dim)
+        self._dims = as_dims(array, dim, "dim")
+        if not self._dims:
+            raise ValueError(f"dim must name at least one of {array.dims}, got {dim!r}")
         require_known(array, self._dims, "array")
-        self._sizes = [as_int(n, "size", 1) for n in for_each(self._dims, size, "size", None)]
-        self._steps = [as_int(n, "step", 1) for n in for_each(self._dims, step, "step", 1)]
+        self._sizes = [as_int(n, "size", 1) for n in self._each(size, "size", None)]
+        self._steps = [as_int(n, "step", 1) for n in self._each(step, "step", 1)]
         self._labels = [
             as_choice(entry, "label", ("start", "center", "end"))
-            for entry in for_each(self._dims, label, "label", "start")
+            for entry in self._each(label, "label", "start")
         ]
         for name, width in zip(self._dims, self._sizes, strict=True):
             if width > array.sizes[name]:
@@ -91,6 +61,10 @@ class NamedWindows:
                     f"{name!r}; use a smaller size or pad the array"
                 )
         self._geometry = array.get_axis_num(self._dims), self._sizes, self._steps
+
+    def _each(self, value: Any, name: str, default: Any) -> list[Any]:
+        entries = by_dim(self._dims, value, name)
+        return [entries.get(dim, default) for dim in self._dims]
 
     def _at_labels(self, coords: xr.Dataset, cover: bool) -> xr.Dataset:
         """Return ``coords`` at the cell that labels each window."""
@@ -110,7 +84,8 @@ class NamedWindows:
     def unfold(self, window_dim: Any, cover: bool) -> xr.DataArray:
         """Return the windows along new dimensions."""
         array = self._array
-        new = window_dims(self._dims, window_dim)
+        given = zip(self._dims, self._each(window_dim, "window_dim", None), strict=True)
+        new = [f"{dim}_window" if name is None else name for dim, name in given]
         require_new(new, [*array.dims, *array.coords], "window_dim")
         data = unfold(lazy_data(array), *self._geometry, cover=cover)
         coords = self._at_labels(array.coords.to_dataset(), cover)
@@ -133,8 +108,13 @@ class NamedWindows:
     ) -> xr.DataArray:
         """Return ``func`` of each window."""
         array = self._array
-        core = as_core_dims(array, core_dims, self._dims)
+        core = as_dims(array, core_dims, "core_dims")
         require_known(array, core, "array")
+        if set(core) & set(self._dims):
+            raise ValueError(
+                f"core_dims must name no dimension that has windows, got {core_dims!r} with "
+                f"windows along {self._dims}"
+            )
         if isinstance(out_dims, Mapping):
             if options.get("out_shape") is not None:
                 raise ValueError(f"out_dims={out_dims!r} gives the lengths; leave out_shape out")

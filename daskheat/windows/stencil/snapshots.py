@@ -11,10 +11,12 @@ or reduce the snapshots, which are meanwhile all in memory. Two things prevent t
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from daskheat.backends.chunks import Chunk
-from daskheat.core.adapter import Array, TaskRef
+from daskheat.backends.copies import empty_tile
+from daskheat.core.adapter import Array, TaskRef, meta_like
 from daskheat.core.graph import Graph, after, nothing
-from daskheat.core.rechunk import empty_array
 
 
 def add_start(graph: Graph) -> TaskRef:
@@ -56,4 +58,9 @@ def _with_step_axis(block: Chunk) -> Chunk:
 
 def empty_snapshots(like: Array, count: int) -> Array:
     """Return ``count`` snapshots of ``like``, where that makes no cells."""
-    return empty_array(like, ((1,) * count or (0,), *like.chunks))
+    graph, meta = Graph([like], "stencil", count), meta_like(like)
+    chunks = ((1,) * count or (0,), *like.chunks)
+    for index in np.ndindex(*map(len, chunks)):
+        shape = tuple(sizes[i] for sizes, i in zip(chunks, index, strict=True))
+        graph.add("stencil", index, empty_tile, meta, shape)
+    return graph.array("stencil", chunks, meta)

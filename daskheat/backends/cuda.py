@@ -1,7 +1,7 @@
 """`Backend` for CuPy chunks: cuBLAS and cuSOLVER, through CuPy's own wrappers.
 
 Those copy an operand that is not contiguous, which costs little beside a product of large tiles.
-Only `lu`, `cholesky`, `svd` and `eigh` wait for the GPU, to read the routine's status.
+Only `lu`, `cholesky`, `svd`, `eigh` and `eig` wait for the GPU, to read the routine's status.
 """
 
 import importlib
@@ -264,3 +264,9 @@ def eigh(stack: Chunk, vectors: bool, wanted: slice = slice(None)) -> Any:
         if vectors:
             return tuple(x[..., wanted] for x in linalg.eigh(stack))
         return linalg.eigvalsh(stack)[..., wanted]
+
+
+def eig(matrix: Chunk) -> tuple[Chunk, Chunk]:
+    with _raising(matrix):
+        values, vectors = namespace(matrix).linalg.eig(matrix)
+    return values, vectors

@@ -262,3 +262,7 @@ def cholesky_stack(stack: np.ndarray) -> np.ndarray | None:
         return np.linalg.cholesky(stack)
     except np.linalg.LinAlgError:
         return None
+
+
+def eig(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.linalg.eig(matrix)

@@ -99,3 +99,6 @@ class Backend(Protocol):
 
     def eigh(self, stack: Chunk, vectors: bool, wanted: slice = slice(None)) -> Any:
         """Return the ``wanted`` part of what ``numpy.linalg.eigh`` does, or ``eigvalsh``."""
+
+    def eig(self, matrix: Chunk) -> tuple[Chunk, Chunk]:
+        """Return what ``numpy.linalg.eig`` does, perhaps as complex numbers where it is real."""

@@ -29,7 +29,7 @@ def regression_weights(s: Chunk, vh: Chunk, control: Chunk) -> Chunk:
 def eigenpairs(operator: Chunk) -> tuple[Chunk, Chunk]:
     """Return complex pairs by descending size; of two conjugates, the upper one first."""
     xp, dtype = namespace(operator), np.result_type(operator.dtype, np.complex64)
-    values, vectors = (x.astype(dtype) for x in xp.linalg.eig(operator))
+    values, vectors = (x.astype(dtype) for x in backend(operator).eig(operator))
     order = xp.lexsort(xp.stack([-values.imag, -abs(values)]))
     return values[order], vectors[:, order]
 

@@ -2,7 +2,10 @@
 
 import math
 import sys
+import threading
 import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,12 +14,16 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Worker
 
-# A worker pauses at this share of its limit, and Python with its libraries takes so many bytes.
-_USABLE_SHARE, _INTERPRETER_BYTES = 0.8, 192 * 2**20
-# Workers are taken to be like the first few. One answer serves all the graphs of a call.
-_SAMPLE, _FRESH_SECONDS = 16, 1.0
+# A worker pauses at this share of its memory limit.
+_USABLE_SHARE = 0.8
+# Python and its libraries take this much of every worker.
+_INTERPRETER_BYTES = 192 * 2**20
+# Only this many workers are looked at, since describing thousands would slow the scheduler.
+_SAMPLE = 16
+# An answer is reused for this long, so that one serves all the graphs of a call.
+_FRESH_SECONDS = 1.0
 _SMALL_GPU_BYTES = 16 * 2**30
 
 
@@ -36,59 +43,113 @@ class Workers(NamedTuple):
         return usable / self.threads_each
 
 
-_asked: "WeakKeyDictionary[Client, tuple[float, Workers]]" = WeakKeyDictionary()
+_asked: "WeakKeyDictionary[Client | Worker, tuple[float, Workers]]" = WeakKeyDictionary()
+
+
+def _uses_default_client() -> bool:
+    return dask.config.get("scheduler", None) in (None, "distributed", "dask.distributed")
 
 
 def computing_client() -> "Client | None":
-    """Return the client that ``compute()`` would use, if any."""
+    """Return the client that ``compute()`` would use, if there is one already."""
     # Without that module there is no client, and importing it is slow.
     if (distributed := sys.modules.get("distributed")) is None:
         return None
     scheduler = dask.config.get("scheduler", None)
     client: Client | None = scheduler if isinstance(scheduler, distributed.Client) else None
-    if scheduler in (None, "distributed", "dask.distributed"):
-        try:
+    if _uses_default_client():
+        with suppress(ValueError):
             client = distributed.Client.current()
-        except ValueError:
-            return None
     return client
 
 
-def _ask(client: "Client") -> Workers | None:
-    info: Any = client.scheduler_info(n_workers=_SAMPLE)
-    total = info.get("total_threads", 0)
-    sample = info.get("workers", {}).values()
-    sizes = [(x["memory_limit"], x["nthreads"]) for x in sample]
+def _running_worker() -> "Worker | None":
+    """Return the worker whose task is calling, if any."""
+    worker: Worker | None = None
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            worker = distributed.get_worker()
+    return worker
+
+
+def _tightest(threads: int, sample: Collection[dict[str, Any]]) -> Workers | None:
+    """Summarize workers that are described as in ``Client.scheduler_info``."""
     gpu = min(filter(None, (x.get("gpu", {}).get("memory-total") for x in sample)), default=None)
-    # The workers of dask-jobqueue are often still in the queue, but their job says what they are.
-    cluster: Any = client.cluster
-    if (job := getattr(cluster, "_dummy_job", None)) is not None:
-        sizes.append((job.worker_memory / job.worker_processes, job.worker_process_threads))
-        total = max(total, len(cluster.plan) * job.worker_process_threads)
-    found = (Workers(max(total, each), limit or math.inf, each, gpu) for limit, each in sizes)
+    found = (
+        Workers(max(threads, x["nthreads"]), x["memory_limit"] or math.inf, x["nthreads"], gpu)
+        for x in sample
+    )
     return min(found, key=lambda workers: workers.room, default=None)
 
 
+def _ask_client(client: "Client") -> Workers | None:
+    from distributed import Scheduler
+
+    cluster: Any = client.cluster
+    info: Any
+    if not client.asynchronous:
+        info = client.scheduler_info(n_workers=_SAMPLE)
+    elif isinstance(getattr(cluster, "scheduler", None), Scheduler):
+        info = cluster.scheduler.identity(n_workers=_SAMPLE)
+    else:
+        # Waiting for a remote scheduler would block the event loop. The client keeps the
+        # cluster's totals up to date by itself, and they give the average worker.
+        info = {**client.scheduler_info(), "workers": {}}
+        if count := info.get("n_workers"):
+            limit, each = info["total_memory"] // count, math.ceil(info["total_threads"] / count)
+            info["workers"]["average"] = {"memory_limit": limit, "nthreads": each}
+    threads, sample = info.get("total_threads", 0), [*info.get("workers", {}).values()]
+    # The workers of dask-jobqueue are often still in the queue, but their job says what they are.
+    if (job := getattr(cluster, "_dummy_job", None)) is not None:
+        limit, each = job.worker_memory / job.worker_processes, job.worker_process_threads
+        sample.append({"memory_limit": limit, "nthreads": each})
+        threads = max(threads, len(cluster.plan) * each)
+    return _tightest(threads, sample)
+
+
+def _ask_worker(worker: "Worker") -> Workers | None:
+    from distributed.utils import sync
+
+    # The worker's own connection serves. A new client would become the default of its process.
+    info = sync(worker.loop, worker.scheduler.identity, n_workers=_SAMPLE)
+    return _tightest(info["total_threads"], info["workers"].values())
+
+
+def _recent_answer(source: Any, ask: Callable[[Any], Workers | None]) -> Workers | None:
+    when, found = _asked.get(source, (-math.inf, None))
+    if time.monotonic() - when > _FRESH_SECONDS and (found := ask(source)):
+        _asked[source] = time.monotonic(), found
+    return found
+
+
 def current_workers() -> Workers:
-    """Describe the workers of the current client, or else this machine's threads."""
-    client = computing_client()
-    if client is not None and client.status == "running":
-        when, found = _asked.get(client, (-math.inf, None))
-        if time.monotonic() - when > _FRESH_SECONDS and (found := _ask(client)):
-            _asked[client] = time.monotonic(), found
-        if found:
-            return found
-    return Workers(threads := dask.config.get("num_workers", None) or CPU_COUNT, math.inf, threads)
+    """Describe the workers of the current client or task, or else this machine's threads.
+
+    A task gets the same answer as the client, so that both build graphs with the same keys.
+    """
+    client, worker, found = computing_client(), _running_worker(), None
+    limit = (worker and worker.memory_manager.memory_limit) or math.inf
+    if worker is not None and threading.get_ident() == worker.thread_id:
+        # An `async def` task runs on the worker's event loop, and must not wait for the scheduler.
+        found = Workers(worker.state.nthreads, limit, worker.state.nthreads)
+    elif client is not None and client.status == "running":
+        found = _recent_answer(client, _ask_client)
+    elif worker is not None and _uses_default_client():
+        found = _recent_answer(worker, _ask_worker)
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    return found or Workers(threads, limit, threads)
 
 
 def gpu_memory() -> int:
     """Return the bytes of a worker's GPU: as configured, as reported, or those of a small card."""
     if configured := dask.config.get("daskheat.gpu-memory", None):
         return parse_bytes(configured)
+    if reported := current_workers().gpu_bytes:
+        return reported
     cupy = sys.modules.get("cupy")
     if computing_client() is None and cupy is not None and cupy.cuda.is_available():
         return int(cupy.cuda.runtime.memGetInfo()[1])
-    return current_workers().gpu_bytes or _SMALL_GPU_BYTES
+    return _SMALL_GPU_BYTES
 
 
 def require_room(nbytes: float, work: str, remedy: str = "") -> None:

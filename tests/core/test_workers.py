@@ -1,5 +1,6 @@
 """Graphs are sized by what the client says of its workers, and refused if they cannot fit."""
 
+import asyncio
 import math
 
 import dask
@@ -7,11 +8,11 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask_jobqueue import SLURMCluster
-from distributed import Client
+from distributed import Client, LocalCluster, worker_client
 
 import daskheat as dh
 from daskheat.core.graph import budget_of
-from daskheat.core.workers import Workers, current_workers
+from daskheat.core.workers import Workers, computing_client, current_workers
 from tests.support.spies import labels_of
 from tests.support.workers import planning_for
 
@@ -28,6 +29,66 @@ def test_a_client_tells_its_workers(client):
     assert current_workers() == Workers(2, min(limits), 1)
     with dask.config.set(scheduler="threads"):
         assert current_workers().limit == math.inf
+
+
+def plan():
+    """Return what is known of the workers, and the name of a result that is sized by it."""
+    return current_workers(), dh.linalg.qr(da.ones((12_000, 4_000), chunks=4_000)).R.name
+
+
+def on_small_workers(job, by_address=False):
+    """Run ``job(client)`` on the one event loop of a whole cluster, which must never block."""
+
+    async def main():
+        loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+        sizes = {"n_workers": 2, "threads_per_worker": 3, "memory_limit": GIB}
+        async with LocalCluster(
+            processes=False,
+            asynchronous=True,
+            scheduler_kwargs={"dashboard": False},
+            **loopback,
+            **sizes,
+        ) as cluster:
+            target = cluster.scheduler_address if by_address else cluster
+            async with Client(target, asynchronous=True, set_as_default=False) as client:
+                return await job(client)
+
+    # The workers live in this process, whose memory is not theirs to watch.
+    unwatched = {f"distributed.worker.memory.{x}": False for x in ("target", "spill", "pause")}
+    with dask.config.set(unwatched, scheduler=None):
+        return asyncio.run(main())
+
+
+@pytest.mark.parametrize("by_address", [False, True])
+def test_an_asynchronous_client_tells_its_workers(by_address):
+    async def job(client):
+        with dask.config.set(scheduler=client):
+            return plan()
+
+    with planning_for(2, GIB, threads=3):
+        expected = plan()
+    assert on_small_workers(job, by_address) == expected
+    assert expected[1] != plan()[1]
+
+
+def test_a_task_plans_as_the_client_does():
+    def task():
+        alone = plan()
+        assert computing_client() is None
+        with dask.config.set(scheduler="threads", num_workers=4):
+            assert current_workers() == Workers(4, GIB, 4)
+        with worker_client():
+            return alone, plan()
+
+    async def coroutine_task():
+        return current_workers()
+
+    async def job(client):
+        return await client.submit(task), await client.submit(coroutine_task)
+
+    with planning_for(2, GIB, threads=3):
+        expected = plan()
+    assert on_small_workers(job) == ((expected, expected), Workers(3, GIB, 3))
 
 
 @pytest.mark.slow

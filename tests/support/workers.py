@@ -9,7 +9,7 @@ from daskheat.core import rechunk, workers
 class PretendClient:
     """Answers what daskheat asks a client while it builds a graph."""
 
-    status, cluster = "running", None
+    status, cluster, asynchronous = "running", None, False
 
     def __init__(self, count, limit, threads, gpu=None):
         worker = {"memory_limit": limit, "nthreads": threads, "gpu": {"memory-total": gpu}}

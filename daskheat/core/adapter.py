@@ -14,6 +14,7 @@ from dask.array._reductions_generic import reduction
 # In its query-planning mode, dask.array itself offers other objects under these names.
 from dask.array.core import (
     Array,
+    broadcast_to,
     concatenate,
     map_blocks,
     normalize_chunks,
@@ -32,6 +33,7 @@ from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "arange", "funcname", "is_dask_collection", "map_blocks"]
 __all__ += ["concatenate", "normalize_chunks", "slices_from_chunks", "stack", "tokenize"]
+__all__ += ["broadcast_to"]
 
 #: Turns a classic array into the kind that the user gave.
 Kind = Callable[[Array], Any]

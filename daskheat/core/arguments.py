@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.backends.chunks import require_dense_chunk
-from daskheat.core.adapter import Array, meta_of
+from daskheat.backends.chunks import on_device, require_dense_chunk
+from daskheat.core.adapter import Array, is_dask_collection, meta_of
 from daskheat.core.kinds import as_array
 
 
@@ -18,6 +18,14 @@ def as_dense(x: Any, name: str) -> Array:
     array = as_array(x)
     require_dense_chunk(meta_of(array), name)
     return array
+
+
+def in_host_memory(x: Any) -> bool:
+    """Tell whether the values of an array-like can be checked at the call, without computing."""
+    if isinstance(x, list | tuple):
+        return all(isinstance(y, numbers.Number) or in_host_memory(y) for y in x)
+    # A DataArray may wrap a CuPy array.
+    return not (is_dask_collection(x) or on_device(x) or on_device(getattr(x, "data", None)))
 
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:

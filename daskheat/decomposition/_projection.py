@@ -10,10 +10,11 @@ from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.graph import Graph, pausing_gc
-from daskheat.indexing.cuts import merge, nearly_even, spans
+from daskheat.indexing.cuts import merge, spans, subdivide
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import zeros
+from daskheat.linalg._matrix.plan import cut_to_fit
 from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.sums import add_up
 
@@ -46,9 +47,11 @@ def project(a: Array, components: Array, dtype: np.dtype, mean: Array | None = N
     """
     budget, (k, _), heights = tile_budget(dtype, a).for_results, components.shape, a.chunks[0]
     is_known = not math.isnan(a.shape[0])
-    if is_known and max(heights) * k > budget.limit:
-        heights = nearly_even(a.shape[0], budget.cells // k)
+    if is_known:
+        (heights,) = cut_to_fit((heights,), k, budget)
     groups = merge(a.chunks[1], budget.cells // max(k, *heights) if is_known else a.shape[1])
+    # A task holds the components of its group of columns.
+    groups = subdivide(groups, max(1, budget.roomy // k))
     inputs = [a, components] if mean is None else [a, components, mean]
     graph = Graph(inputs, "project", dtype, heights, groups)
     data, *small = (Regions(graph, x, dtype) for x in inputs)

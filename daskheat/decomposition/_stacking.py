@@ -1,6 +1,7 @@
 """Joining an array's last axes into one, and parting them again, in chunks of bounded size."""
 
 import math
+from itertools import product
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, meta_like
 from daskheat.core.graph import Graph, budget_of
 from daskheat.core.rechunk import rechunk_exactly
-from daskheat.indexing.cuts import Chunks, subdivide
+from daskheat.indexing.cuts import Chunks, Sizes, subdivide
+from daskheat.linalg._matrix.plan import cut_to_fit
 
 
 def _reshape(chunk: Chunk, shape: tuple[int, ...]) -> Chunk:
@@ -24,6 +26,20 @@ def _reshape_blocks(x: Array, chunks: Chunks, label: str) -> Array:
     return graph.array(label, chunks, meta_like(x))
 
 
+def _runs(chunks: Chunks, room: int, is_empty: bool) -> tuple[Chunks, Sizes]:
+    """Return blocks of up to ``room`` cells that are runs of the joined axes, and their lengths."""
+    # A block is such a run if only ones precede its cut axis, and whole axes follow it.
+    runs: list[Sizes] = []
+    for axis, sizes in reversed(list(enumerate(chunks))):
+        if is_empty or (axis and sum(sizes) <= room):
+            sizes = (sum(sizes),)
+        elif max(sizes) > room:
+            sizes = subdivide(sizes, max(1, room))
+        runs.insert(0, sizes)
+        room = room // max(1, sizes[0]) if len(sizes) == 1 else 1
+    return tuple(runs), tuple(map(math.prod, product(*runs)))
+
+
 class Stacking:
     """The last ``count`` axes of ``x`` as one, in C order. No chunk is empty unless its axis is.
 
@@ -35,29 +51,20 @@ class Stacking:
 
     def __init__(self, x: Array, count: int) -> None:
         chunks = [tuple(filter(None, sizes)) or (0,) for sizes in x.chunks]
-        outer, self._own = chunks[: x.ndim - count], chunks[x.ndim - count :]
-        room = budget_of(x.dtype, x).cells // max(1, math.prod(map(max, outer)))
-        # A block is a run of the joined axis if only ones precede its cut axis, and whole
-        # axes follow it.
-        self._runs: list[tuple[int, ...]] = []
-        for axis in reversed(range(count)):
-            sizes = self._own[axis]
-            if not x.size or (axis and sum(sizes) <= room):
-                sizes = (sum(sizes),)
-            elif max(sizes) > room:
-                sizes = subdivide(sizes, max(1, room))
-            self._runs.insert(0, sizes)
-            room = room // max(1, sizes[0]) if len(sizes) == 1 else 1
-        self._joined: tuple[int, ...] = (1,)
-        for sizes in self._runs:
-            self._joined = tuple(a * b for a in self._joined for b in sizes)
-        x = rechunk_exactly(x, (*outer, *self._runs), "tasks")
-        self.stacked = x if count == 1 else _reshape_blocks(x, (*outer, self._joined), "stack")
+        outer, self._own = chunks[: x.ndim - count], tuple(chunks[x.ndim - count :])
+        self._budget, self._is_empty = budget_of(x.dtype, x), not x.size
+        self._room = self._budget.cells // max(1, math.prod(map(max, outer)))
+        runs, joined = _runs(self._own, self._room, self._is_empty)
+        x = rechunk_exactly(x, (*outer, *runs), "tasks")
+        self.stacked = x if count == 1 else _reshape_blocks(x, (*outer, joined), "stack")
 
     def unstack(self, y: Array) -> Array:
-        """Part the last axis of ``y`` into the original axes, with their chunks."""
-        outer = y.chunks[:-1]
+        """Part the last axis of ``y`` into the original axes, in their chunks where those fit."""
+        outer, budget = y.chunks[:-1], self._budget.of(y.dtype.itemsize)
+        depth, held = max(1, int(math.prod(map(max, outer)))), int(math.prod(y.chunksize))
         if len(self._own) != 1:
-            y = rechunk_exactly(y, (*outer, self._joined), "tasks")
-            y = _reshape_blocks(y, (*outer, *self._runs), "unstack")
-        return rechunk_exactly(y, (*outer, *self._own), "tasks")
+            room = min(self._room, max(budget.cells, held) // depth)
+            runs, joined = _runs(self._own, room, self._is_empty)
+            y = rechunk_exactly(y, (*outer, joined), "tasks")
+            y = _reshape_blocks(y, (*outer, *runs), "unstack")
+        return rechunk_exactly(y, (*outer, *cut_to_fit(self._own, depth, budget, held)), "tasks")

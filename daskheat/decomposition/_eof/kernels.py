@@ -21,20 +21,36 @@ class Settings(NamedTuple):
     advice: str
 
 
-def _require_sound(settings: Settings, found: Survey, mean: Chunk, weights: Chunk) -> None:
-    xp, valid = namespace(mean), found.features
-    samples, features = found.samples.sum(), valid.sum()
-    faults = [
-        found.has_gaps(),
-        (samples < 2) | (features < settings.k),
-        (valid & ~(xp.isfinite(mean) & xp.isfinite(found.squares))).any(),
-        (valid & ~((weights >= 0) & (weights < np.inf))).any(),
-    ]
-    if not bool(xp.stack(faults).any()):
+def _weights_like(found: Survey, weights: Region | None) -> Chunk:
+    xp = namespace(found.shift)
+    return xp.ones(len(found.shift)) if weights is None else xp.asarray(weights.read())[0]
+
+
+def _counts(found: Survey, *flagged: Chunk) -> Chunk:
+    """Count the valid entries, the valid features, and the features with each flag."""
+    return namespace(found.shift).stack(
+        [found.present, *(x.sum() for x in (found.features, *flagged))]
+    )
+
+
+@np.errstate(all="ignore")
+def count_faults(found: Survey, weights: Region | None) -> Chunk:
+    """Return what `require_sound` adds up over the groups of features."""
+    xp, valid, factor = namespace(found.shift), found.features, _weights_like(found, weights)
+    is_finite = xp.isfinite(found.shift + found.offset) & xp.isfinite(found.squares)
+    return _counts(found, valid & ~is_finite, valid & ~((factor >= 0) & (factor < np.inf)))
+
+
+def require_sound(settings: Settings, counts: Chunk, samples: Chunk) -> None:
+    """Refuse gaps, too little data, infinity and bad weights, given the count of ``samples``."""
+    (present, features, infinite, misweighted), samples = counts, samples[0, 0]
+    gaps = samples * features - present
+    faults = [gaps > 0, (samples < 2) | (features < settings.k), infinite > 0, misweighted > 0]
+    if not bool(namespace(counts).stack(faults).any()):
         return
     messages = [
         "eof leaves out samples and features that are all NaN, but the data has "
-        f"{int(samples * features - found.present):,} other NaNs too; {settings.advice}",
+        f"{int(gaps):,} other NaNs too; {settings.advice}",
         f"eof needs two samples and k={settings.k} features that are not all NaN, but there are "
         f"{int(samples)} and {int(features)}",
         "the data holds infinity, or values whose squares overflow; mask those first, as with "
@@ -46,15 +62,14 @@ def _require_sound(settings: Settings, found: Survey, mean: Chunk, weights: Chun
 
 @np.errstate(all="ignore")
 def scaling(
-    settings: Settings, dtype: np.dtype, found: Survey, weights: Chunk
+    settings: Settings, dtype: np.dtype, found: Survey, weights: Region | None
 ) -> tuple[Chunk, ...]:
-    """Return rows of means and factors, NaN where masked; the valid samples; the total squares.
+    """Return rows of means and factors, NaN where masked, and the weighted sum of squares.
 
     The means stay in double precision, or their rounding would be a mode of its own.
     """
-    xp, count, mean = namespace(found.shift), found.samples.sum(), found.shift + found.offset
-    factor = xp.ones(len(mean)) if weights is None else xp.asarray(weights).astype(float)
-    _require_sound(settings, found, mean, factor)
+    xp, count, mean = namespace(found.shift), found.samples, found.shift + found.offset
+    factor = _weights_like(found, weights)
     squares = xp.maximum(found.squares, 0)
     if settings.standardize:
         factor = factor / xp.where(squares > 0, squares / (count - 1), 1) ** 0.5
@@ -62,12 +77,7 @@ def scaling(
         squares, mean = squares + count * abs(mean) ** 2, xp.zeros_like(mean)
     total = xp.where(found.features, factor**2 * squares, 0).sum()
     mean, factor = (xp.where(found.features, x, np.nan)[None] for x in (mean, factor))
-    return (
-        mean,
-        factor.astype(np.finfo(dtype).dtype),
-        found.samples[:, None],
-        total[None],
-    )
+    return mean, factor.astype(np.finfo(dtype).dtype), total[None, None]
 
 
 @np.errstate(all="ignore")
@@ -83,19 +93,24 @@ def anomalies(tile: Region, mean: Region, factor: Region) -> Chunk:
     return result
 
 
-def valid_samples(advice: str, found: Survey, mean: Chunk) -> Chunk:
-    """Return the column of new samples that are not all NaN, if they have the mask of ``mean``."""
+def count_changes(found: Survey, mean: Region) -> Chunk:
+    """Return what `require_same_mask` adds up over the groups of features."""
     xp = namespace(found.shift)
-    used, is_empty = ~xp.isnan(xp.asarray(mean)[0]), ~found.samples.any()
-    if bool(~is_empty & (found.has_gaps() | (used != found.features).any())):
-        lost, gained = int((used & ~found.features).sum()), int((found.features & ~used).sum())
-        gaps = int(found.samples.sum() * found.features.sum() - found.present)
+    used = ~xp.isnan(xp.asarray(mean.read())[0])
+    return _counts(found, used & ~found.features, found.features & ~used)
+
+
+def require_same_mask(advice: str, counts: Chunk, samples: Chunk) -> None:
+    """Refuse new samples with another mask than the analysed ones, unless they are all NaN."""
+    present, features, lost, gained = counts
+    gaps = samples[0, 0] * features - present
+    if bool((present > 0) & (gaps + lost + gained > 0)):
+        lost, gained, gaps = int(lost), int(gained), int(gaps)
         raise ValueError(
             f"new must have the mask of the data that was analysed, but {lost:,} features that "
             f"were used are all NaN, {gained:,} that were masked have values, and it has {gaps:,} "
             f"other NaNs; {advice}"
         )
-    return found.samples[:, None]
 
 
 def masked(values: Chunk, valid: Chunk) -> Chunk:
@@ -118,7 +133,7 @@ def patterns(images: Chunk, values: Chunk, factor: Chunk) -> Chunk:
 @np.errstate(all="ignore")
 def variances(values: Chunk, samples: Chunk, total: Chunk) -> tuple[Chunk, Chunk, Chunk]:
     """Return each mode's variance, its share of the total, and North's sampling error."""
-    count, squares = samples.sum(), values.astype(float) ** 2
+    count, total, squares = samples[0, 0], total[0, 0], values.astype(float) ** 2
     variance, ratio = squares / (count - 1), squares / namespace(total).where(total > 0, total, 1)
     variance, ratio, error = (
         x.astype(values.dtype) for x in (variance, ratio, variance * (2 / count) ** 0.5)

@@ -19,7 +19,7 @@ class Survey(NamedTuple):
     The mean is ``shift + offset``: a row of the data, and what is then small enough to add up.
     """
 
-    #: Which rows, and which columns, hold anything but NaN; and how many entries do.
+    #: How many rows hold anything but NaN, which columns do, and how many entries.
     samples: Chunk
     features: Chunk
     present: Chunk
@@ -28,12 +28,8 @@ class Survey(NamedTuple):
     #: Each column's sum of squared distances from its mean.
     squares: Chunk
 
-    def has_gaps(self) -> Chunk:
-        """Tell whether there is a NaN outside the rows and columns that are all NaN."""
-        return self.present != self.samples.sum() * self.features.sum()
 
-
-def _survey_strip(tile: Region, columns: range, height: int) -> Survey:
+def _survey_strip(tile: Region, columns: range, height: int) -> tuple[Survey, Chunk]:
     xp, double = namespace(tile.like), np.result_type(tile.dtype, float)
     samples, features, present = [], xp.zeros(len(columns), bool), 0
     shift, sums = (xp.zeros(len(columns), double) for _ in range(2))
@@ -52,38 +48,44 @@ def _survey_strip(tile: Region, columns: range, height: int) -> Survey:
         sums += distances.sum(axis=0)
         squares += squared_norms(distances)
     valid = xp.concatenate(samples)
-    offset = sums / xp.maximum(valid.sum(), 1)
-    return Survey(valid, features, present, shift, offset, squares - (sums.conj() * offset).real)
+    count = valid.sum()
+    offset = sums / xp.maximum(count, 1)
+    squares -= (sums.conj() * offset).real
+    return Survey(count, features, present, shift, offset, squares), valid
 
 
 @np.errstate(all="ignore")
 @reusing_slabs()
-def survey_tile(tile: Region) -> Survey:
-    """Survey a tile in slabs that stay in the cache."""
+def survey_tile(tile: Region) -> tuple[Survey, Chunk]:
+    """Survey a tile in slabs that stay in the cache. Also return the column of its valid rows."""
     ops, (m, n) = backend(tile.like), tile.shape
     width = ops.slab(_SLAB_CELLS // min(m, _FEWEST_ROWS), n)
     height = ops.slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
-    return beside(*(_survey_strip(tile, x, height) for x in tile.steps(1, width, width)))
+    strips = (_survey_strip(tile, x, height) for x in tile.steps(1, width, width))
+    parts, valid = zip(*strips, strict=True)
+    return beside(*parts), either(*valid)[:, None]
+
+
+def either(*valid: Chunk) -> Chunk:
+    """Tell which rows are valid in any of some groups of columns."""
+    return namespace(valid[0]).stack(valid).any(axis=0)
 
 
 def beside(*parts: Survey) -> Survey:
-    """Join the surveys of the same rows."""
+    """Join the surveys of the same rows. Without gaps, all that have valid rows have the same."""
     xp, (samples, features, present, *moments) = namespace(parts[0].shift), zip(*parts, strict=True)
     features, *joined = (xp.concatenate(x) for x in (features, *moments))
-    return Survey(xp.stack(samples).any(axis=0), features, sum(present), *joined)
+    return Survey(xp.stack(samples).max(), features, sum(present), *joined)
 
 
 @np.errstate(all="ignore")
 def below(*parts: Survey) -> Survey:
     """Join the surveys of the same columns."""
     xp, (samples, features, present, *moments) = namespace(parts[0].shift), zip(*parts, strict=True)
-    counts, (shifts, offsets, squares) = (
-        xp.stack([x.sum() for x in samples]),
-        map(xp.stack, moments),
-    )
+    counts, shifts, offsets, squares = map(xp.stack, (samples, *moments))
     shift, counts = shifts[counts.argmax()].copy(), counts[:, None]
     means = xp.where(counts > 0, shifts - shift + offsets, 0)
     offset = (counts * means).sum(axis=0) / xp.maximum(counts.sum(), 1)
     squares = (squares + counts * abs(means - offset) ** 2).sum(axis=0)
     features = xp.stack(features).any(axis=0)
-    return Survey(xp.concatenate(samples), features, sum(present), shift, offset, squares)
+    return Survey(counts.sum(), features, sum(present), shift, offset, squares)

@@ -59,7 +59,8 @@ class Analyses:
         -------
         daskheat.xarray.EOF
             Its components have the features' chunks, and its scores the samples', evened out if
-            they are ragged, as Zarr needs, and joined if they are many and small.
+            they are ragged, as Zarr needs, joined if they are many and small, and cut if ``k``
+            modes would make a block too large.
 
         Raises
         ------

@@ -3,7 +3,7 @@
 import math
 
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, nearly_even, regular
+from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, nearly_even, regular, subdivide
 
 # Tiles hold this many elements where the budget and the matrix allow: enough to hide a
 # task's overhead, and few enough that a small worker holds several.
@@ -15,6 +15,8 @@ GPU_PANEL_WIDTH = 2048
 TILES_A_MATRIX = 8
 #: A task's room holds this many full-height strips; half of it several panels and a strip twice.
 STRIPS_A_TASK = 18
+# A task that joins a block holds its pieces and the block, and sending it takes a third copy.
+_COPIES_OF_A_BLOCK = 3
 # A chunk is thin if it has fewer rows than this, and more columns than that; or the other way.
 _THIN, _LONG = 32, 256
 
@@ -39,6 +41,19 @@ def thickened(chunks: Chunks, budget: Budget) -> Chunks:
         else sizes
         for sizes, others in zip(chunks, chunks[::-1], strict=True)
     )
+
+
+def joined_tiles(chunks: Chunks, budget: Budget, widest: int) -> Chunks:
+    """Return tiles that are worth a task: whole chunks, unless those are too wide or too large.
+
+    >>> joined_tiles(((1,) * 4, (100,)), Budget(100), widest=50)
+    ((2, 2), (50, 50))
+    """
+    cells = tile_elements(math.prod(map(sum, chunks)), budget)
+    columns = subdivide(chunks[1], widest)
+    tallest = max(1, budget.nbytes // budget.itemsize // max(columns))
+    rows = merge(subdivide(chunks[0], tallest), cells // max(columns))
+    return rows, merge(columns, min(widest, cells // max(rows)))
 
 
 def own_axis(length: int, shared: Sizes, matrix: Chunks, budget: Budget, tile: int = 0) -> Sizes:
@@ -80,3 +95,22 @@ def within_limit(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
     if fits(chunks, budget):
         return rows, columns
     return rows, nearly_even(sum(columns), budget.for_results.cells // max(rows))
+
+
+def cut_to_fit(chunks: Chunks, depth: int, budget: Budget, allowed: int = 0) -> Chunks:
+    """Return the chunks of some axes of a result, whose other axes add ``depth`` cells to each.
+
+    They stay as they are if a block is within the size limit and fits the workers, or has no more
+    cells than are ``allowed``. Otherwise the first axes get shorter, regular chunks.
+
+    >>> cut_to_fit(((6,), (10,)), 2, Budget(30)), cut_to_fit(((6,), (10,)), 3, Budget(30))
+    (((6,), (10,)), ((1, 1, 1, 1, 1, 1), (10,)))
+    """
+    budget, cut = budget.for_results, list(chunks)
+    if depth * math.prod(map(max, chunks)) <= max(allowed, budget.share(_COPIES_OF_A_BLOCK)):
+        return chunks
+    for axis, sizes in enumerate(chunks):
+        longest = budget.cells // (depth * math.prod(map(max, cut)) // max(sizes))
+        if longest < max(sizes):
+            cut[axis] = nearly_even(sum(sizes), longest)
+    return tuple(cut)

@@ -11,8 +11,8 @@ from matplotlib import pyplot
 
 import daskheat.xarray  # noqa: F401
 from daskheat.indexing.cuts import is_regular
-from tests.support.graphs import no_compute
-from tests.support.matrices import with_singular_values
+from tests.support.graphs import largest_result, no_compute
+from tests.support.matrices import chunk_size, with_singular_values
 from tests.support.spies import labels_of
 from tests.support.strategies import FLOAT_DTYPES, chunkings, random_data, seeds
 
@@ -241,3 +241,51 @@ def test_chunks_of_one_sample_are_joined_first():
     scores = x.heat.eof("time", 2).scores
     assert len(scores.data.dask) < len(x.data.dask) + 120
     np.testing.assert_allclose(scores, by_numpy(x.values.reshape(300, -1), 2)[1], atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(12, 24, 24), (576, 3, 4)])
+def test_a_long_axis_in_one_chunk_is_cut(device, shape):
+    x = field(shape).assign_coords(lat=np.linspace(-60, 60, shape[1]))
+    data = device.array(x.values, (1, -1, -1) if len(x) == 12 else (-1, 1, 1))
+    lazy = x.copy(data=data.map_blocks(lambda chunk: chunk.copy(), meta=data._meta).persist())
+    with chunk_size(576 * 8):
+        eof = lazy.heat.eof("time", 8, weights="coslat")
+        arrays = [y.data for y in (eof.components, eof.transform(lazy), eof.explained_variance)]
+        assert largest_result(*arrays, eof.inverse_transform(eof.scores).data) <= 4 * 576 * 8
+    expected = by_numpy(x.values.reshape(len(x), -1), 8, coslat(x))
+    assert_matches(device.compute_all(*arrays), expected, 1e-10)
+
+
+def test_masks_that_differ_only_between_strips_are_gaps():
+    x = xr.DataArray(random_data((6, 64)), dims=("t", "x"))
+    x[2, :32] = np.nan
+    with chunk_size(512), pytest.raises(ValueError, match="32 other NaNs"):
+        x.chunk(t=3, x=8).heat.eof("t", 2).mean.compute()
+
+
+def curvilinear(latitude):
+    x = field().rename(lat="y").drop_vars("y")
+    return x.assign_coords(nav_lat=(("y", "lon"), np.linspace(*latitude, 20).reshape(5, 4)))
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_a_lazy_latitude_is_checked_when_computed(output):
+    x = curvilinear((15, 165))
+    with pytest.raises(ValueError, match="from -90 to 90"):
+        x.heat.eof("time", 2, weights="coslat")
+    with no_compute():
+        eof = x.chunk(y=2).heat.eof("time", 2, weights="coslat")
+    with pytest.raises(ValueError, match="from -90 to 90"):
+        getattr(eof, output).data.compute()
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [("rlat", {"units": "degrees_north", "standard_name": "grid_latitude"}), ("lat", {})],
+)
+def test_the_standard_name_decides_which_is_the_latitude(name, attrs):
+    x = curvilinear((20, 80)).assign_coords({name: ("y", np.arange(5.0), attrs)}).chunk(y=2)
+    x.nav_lat.attrs["standard_name"] = "latitude"
+    weights = np.cos(np.deg2rad(np.linspace(20, 80, 20))) ** 0.5
+    found = x.heat.eof("time", 2, weights="coslat").explained_variance
+    np.testing.assert_allclose(found, by_numpy(x.values.reshape(12, -1), 2, weights)[2])

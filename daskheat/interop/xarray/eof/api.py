@@ -68,7 +68,7 @@ def eof(
         if isinstance(weights, Mapping) and not is_dataset:
             raise TypeError("weights by variable need a Dataset; pass 'coslat' or a DataArray")
         each = {name: weights_of(weights, name, x, features[name]) for name, x in variables.items()}
-        row = SampleMatrix(each, [], features).matrix[0]
+        row = SampleMatrix(each, [], features).matrix
     advice = gap_advice(samples, None if is_dataset else features[None])
     settings = Settings(k, as_flag(center, "center"), as_flag(standardize, "standardize"), advice)
     as_choice(method, "method", ("auto", "direct", "randomized"))

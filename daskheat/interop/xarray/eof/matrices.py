@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import xarray as xr
 
 from daskheat.core.adapter import Array, concatenate
+from daskheat.core.graph import budget_of
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._stacking import Stacking
 from daskheat.indexing.cuts import is_regular, regular, spans
@@ -26,9 +27,10 @@ def _evened(x: Array) -> Array:
 def _thickened(array: xr.DataArray, samples: Sequence[Hashable]) -> xr.DataArray:
     """Join small chunks of samples, as ``groupby`` leaves them; each would cost ten tasks."""
     variable = array.variable
+    most = min(_JOINED_CELLS, budget_of(array.dtype).cells)
     for dim in samples if variable.chunks else ():
         sizes, cells = variable.chunksizes[dim], math.prod(map(max, variable.chunks or ()))
-        if len(sizes) > _FEW_CHUNKS and (factor := _JOINED_CELLS // cells) > 1:
+        if len(sizes) > _FEW_CHUNKS and (factor := most // cells) > 1:
             variable = variable.chunk({dim: factor * max(sizes)})
     return xr.DataArray(variable)
 

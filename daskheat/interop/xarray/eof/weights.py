@@ -6,34 +6,54 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskheat.core.arguments import as_choice
-from daskheat.interop.xarray.labels import coords_on, require_aligned
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.core.adapter import broadcast_to, meta_like
+from daskheat.core.arguments import as_choice, in_host_memory
+from daskheat.core.graph import budget_of
+from daskheat.core.rechunk import rechunk_exactly
+from daskheat.interop.xarray.labels import coords_on, labelled, lazy_data, require_aligned
+from daskheat.linalg._matrix.plan import cut_to_fit
 
 _NAMES = {"lat", "latitude", "lats", "nav_lat", "xlat"}
 _UNITS = {"degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", "degreen"}
 
 
+def _evidence(coord: xr.DataArray) -> int:
+    """Rank a coordinate as a latitude: 0 is none, and a standard name outranks all else."""
+    standard, units = coord.attrs.get("standard_name"), str(coord.attrs.get("units")).lower()
+    if standard == "latitude":
+        return 3
+    if units in _UNITS or str(coord.name).lower() in _NAMES:
+        return 1 if standard == "grid_latitude" else 2
+    return 0
+
+
+def _root_cosine(latitude: Chunk, message: str) -> Chunk:
+    xp, degrees = namespace(latitude), latitude.astype(float)
+    if (abs(degrees) > 90.001).any():
+        raise ValueError(message)
+    return xp.maximum(xp.cos(degrees * (np.pi / 180)), 0) ** 0.5
+
+
 def _coslat(array: xr.DataArray, features: Sequence[Hashable]) -> xr.DataArray:
     coords = coords_on(array, features).coords
-    found = [
-        coord
-        for name, coord in coords.items()
-        if coord.attrs.get("standard_name") == "latitude"
-        or str(coord.attrs.get("units")).lower() in _UNITS
-        or str(name).lower() in _NAMES
-    ]
+    best = max([1, *map(_evidence, coords.values())])
+    found = [coord for coord in coords.values() if _evidence(coord) == best]
     if len(found) != 1:
         raise ValueError(
             f"weights='coslat' needs one latitude among the coordinates {list(coords)} of "
             f"{array.name or 'x'!r}, found {len(found)}; pass the weights, as in "
             "np.sqrt(np.cos(np.deg2rad(x.y))), or for a Dataset a dict of them by variable"
         )
-    latitude = found[0].astype(float)
-    if "rad" in str(latitude.attrs.get("units")) or (
-        latitude.chunks is None and (abs(latitude) > 90.001).any()
-    ):
-        raise ValueError(f"weights='coslat' needs {latitude.name!r} in degrees, from -90 to 90")
-    return np.cos(np.deg2rad(latitude)).clip(min=0) ** 0.5
+    (latitude,) = found
+    message = f"weights='coslat' needs {latitude.name!r} in degrees, from -90 to 90"
+    if "rad" in str(latitude.attrs.get("units")):
+        raise ValueError(message)
+    if in_host_memory(latitude):
+        return xr.DataArray(_root_cosine(latitude.values, message), dims=latitude.dims)
+    values = lazy_data(latitude)
+    values = values.map_blocks(_root_cosine, message, meta=meta_like(values, float))
+    return labelled(values, latitude.dims, xr.Dataset(), None, {})
 
 
 def weights_of(
@@ -60,4 +80,10 @@ def weights_of(
             f"got {list(weights.dims)}"
         )
     require_aligned(array, weights, "weights")
-    return xr.DataArray(weights.variable.set_dims({dim: array.sizes[dim] for dim in features}))
+    values = lazy_data(xr.DataArray(weights.variable.set_dims(features)))
+    data, axes = lazy_data(array), array.get_axis_num(features)
+    own = tuple(tuple(filter(None, data.chunks[axis])) for axis in axes)
+    chunks = cut_to_fit(own, 1, budget_of(values.dtype, data))
+    cuts = tuple((1,) if n == 1 else sizes for n, sizes in zip(values.shape, chunks, strict=True))
+    values = broadcast_to(rechunk_exactly(values, cuts, "tasks"), tuple(map(sum, chunks)), chunks)
+    return labelled(values, features, xr.Dataset(), None, {})

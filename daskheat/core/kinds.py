@@ -104,6 +104,16 @@ def _with_classic_members(x: Any) -> Any:
     return list(map(_with_classic_members, x))
 
 
+def refuse_operator(x: Any) -> None:
+    """Refuse a SciPy ``LinearOperator``, whose shape and dtype would pass for an array's."""
+    if isinstance(x, getattr(sys.modules.get("scipy.sparse.linalg"), "LinearOperator", ())):
+        raise TypeError(
+            "a SciPy LinearOperator has no entries to cut into chunks; pass the array that it "
+            "stands for, or a small one as op @ numpy.eye(op.shape[1]), or give it to the "
+            "solvers of scipy.sparse.linalg"
+        )
+
+
 def as_array(x: Any) -> Array:
     """Return ``x`` as a classic Dask array, keeping its chunk type."""
     if (kind := _kind_of(x)) is not None:
@@ -117,6 +127,7 @@ def as_array(x: Any) -> Array:
         return as_array(x.data)
     if type(x).__module__.partition(".")[0] == "torch":
         raise TypeError("a torch tensor is no Dask array; convert it with daskheat.from_torch")
+    refuse_operator(x)
     x = _with_classic_members(x)
     if isinstance(x, np.matrix) or type(x).__module__.partition(".")[0] == "pandas":
         # Neither works as a chunk, and both hold no values that a plain array lacks.

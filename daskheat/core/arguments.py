@@ -23,9 +23,12 @@ def as_dense(x: Any, name: str) -> Array:
 def in_host_memory(x: Any) -> bool:
     """Tell whether the values of an array-like can be checked at the call, without computing."""
     if isinstance(x, list | tuple):
-        return all(isinstance(y, numbers.Number) or in_host_memory(y) for y in x)
-    # A DataArray may wrap a CuPy array.
-    return not (is_dask_collection(x) or on_device(x) or on_device(getattr(x, "data", None)))
+        return all(map(in_host_memory, x))
+    if type(x).__module__.startswith(("xarray", "pandas")):
+        return not (is_dask_collection(x) or on_device(getattr(x, "data", None)))
+    # Anything else may be a file that is larger than memory.
+    is_loaded = isinstance(x, numbers.Number | range | np.generic | np.ndarray)
+    return is_loaded and not isinstance(x, np.memmap)
 
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:

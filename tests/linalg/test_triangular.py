@@ -131,13 +131,42 @@ def test_bad_input_is_named():
             dh.linalg.solve_triangular(a, b, **how)
 
 
-@pytest.mark.parametrize("chunks", [-1, 3, (2, 5)])
-def test_a_cholesky_factor_taken_for_an_upper_one_warns(chunks, recwarn):
-    a = da.from_array(np.eye(7) + 1, chunks)
-    factor, b = dh.linalg.cholesky(a), np.ones(7)
-    dh.linalg.solve_triangular(factor, b, lower=True)
-    dh.linalg.solve_triangular(factor.T, b)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="lower=True") as caught:
-        dh.linalg.solve_triangular(factor.persist(), b)
-    assert caught[0].filename == __file__
+def test_a_lower_factor_in_memory_is_refused_at_the_call():
+    factor = np.linalg.cholesky(np.eye(7) + 1)
+    for a, name in [(factor, "a"), (factor.tolist(), "a"), ([factor.T, factor], r"a\[1\]")]:
+        with pytest.raises(ValueError, match=f"{name} is lower triangular.*pass lower=True"):
+            dh.linalg.solve_triangular(a, np.ones(7))
+
+
+def test_a_matrix_in_a_file_is_checked_when_computed(tmp_path):
+    np.save(tmp_path / "a.npy", np.tri(3))
+    x = dh.linalg.solve_triangular(np.load(tmp_path / "a.npy", mmap_mode="r"), np.ones(3))
+    with pytest.raises(ValueError, match="lower=True"):
+        x.compute()
+
+
+@settings(max_examples=25)
+@given(st.data(), st.integers(2, 14), st.sampled_from(BATCHES[4:-1]), options, budgets)
+def test_only_a_lower_triangular_matrix_needs_lower(device, data, n, batches, how, budget):
+    a, b = np.zeros((*batches[0], n, n)) + 2 * np.eye(n), random_data((*batches[1], n, 2))
+    last, how = a.reshape(-1, n, n)[-1], {x: how[x] for x in ("trans", "unit_diagonal")}
+    pairs = st.sampled_from(list(zip(*np.triu_indices(n, 1), strict=True)))
+    last[data.draw(pairs)] = above = data.draw(st.booleans())
+    last.T[data.draw(pairs)] = below = data.draw(st.booleans())
+    left, right = (device.array(v, data.draw(chunkings(v.shape, 3))) for v in (a, b))
+    with chunk_size(budget), no_compute():
+        x, upper = (left.heat.solve_triangular(right, **how, lower=y) for y in (None, False))
+    if below and not above:
+        with pytest.raises(ValueError, match="pass lower=True"):
+            device.compute(x)
+        x = upper
+    np.testing.assert_allclose(device.compute(x), scipy_solution(a, b, **how), atol=1e-14)
+
+
+def test_every_block_of_the_solution_refuses_a_lazy_cholesky_factor():
+    with chunk_size("128B"):
+        factor = dh.linalg.cholesky(da.from_array(np.eye(12) + 1, 4))
+        x = dh.linalg.solve_triangular(factor, da.ones(12, chunks=4))
+    for block in x.blocks:
+        with pytest.raises(ValueError, match="pass lower=True"):
+            block.compute()

@@ -1,21 +1,52 @@
 """The tasks of tiled substitution."""
 
 from functools import cache
+from itertools import product
 
-from daskheat.core.adapter import Array, List, TaskRef, meta_like
-from daskheat.core.graph import Graph
-from daskheat.indexing.cuts import spans
+from daskheat.core.adapter import Array, List, TaskRef, map_blocks, meta_like
+from daskheat.core.graph import Graph, after
+from daskheat.core.workers import computing_client
+from daskheat.indexing.cuts import merge, spans
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
-from daskheat.linalg._matrix.plan import within_limit
+from daskheat.linalg._matrix.plan import tile_elements, within_limit
+from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
-from daskheat.linalg._triangular.kernels import eliminate, substitute
+from daskheat.linalg._triangular.kernels import eliminate, refuse_lower, sides_of_tile, substitute
 from daskheat.linalg._triangular.plan import diagonal_tiles, solution_strips, update_runs
 
+# On a cluster, only chunks smaller than this are brought together to be looked at.
+_FEWEST_CELLS = 2**18
 
-def tiled_substitution(place: Place, a: Array, b: Array, lower: bool, unit: bool) -> list[Array]:
-    """Return the solution of one system, in ``b``'s chunks."""
+
+def _side_check(place: Place, a: Array) -> Array:
+    """Return a 1 x 1 array that raises when computed, if ``a`` is lower triangular.
+
+    The tile where substitution starts is looked at first. Mostly it has an entry above the
+    diagonal, and then the tasks of all others return at once.
+    """
+    cells = tile_elements(a.size, tile_budget(working_dtype(a), a))
+    cells = cells if computing_client() is None else min(cells, _FEWEST_CELLS)
+    widths = merge(a.chunks[1], cells // max(a.chunks[0]))
+    heights = merge(a.chunks[0], cells // max(widths))
+    graph = Graph([a], "triangular-side", place, heights, widths)
+    source, found = Regions(graph, a, a.dtype), list[TaskRef]()
+    for rows, columns in product(spans(heights)[::-1], spans(widths)[::-1]):
+        work = source.read(rows, columns), rows.start - columns.start, found[0] if found else None
+        found.append(graph.add("triangular-look", (len(found),), sides_of_tile, *work))
+    graph.add("triangular-side", (0, 0), refuse_lower, place, *found)
+    return graph.array("triangular-side", ((1,), (1,)), meta_like(a, bool))
+
+
+def tiled_substitution(
+    place: Place, a: Array, b: Array, *unchecked: Array, lower: bool, unit: bool
+) -> list[Array]:
+    """Return the solution of one system, in ``b``'s chunks.
+
+    If ``a`` as the user gave it is still ``unchecked``, the finished blocks wait for its
+    `_side_check`. If the substitution waited, all chunks of ``a`` would be in memory at once.
+    """
     dtype = working_dtype(a, b)
     budget = tile_budget(dtype, a, b)
     chunks, a, b = within_limit(b.chunks, budget), without_thin_chunks(a), without_thin_chunks(b)
@@ -42,4 +73,7 @@ def tiled_substitution(place: Place, a: Array, b: Array, lower: bool, unit: bool
                 strip.write([rows], result)
             solved.append(result)
     meta = meta_like(b, dtype)
-    return [emit_matrix(graph, "solve-triangular", strips, chunks, meta)]
+    x = emit_matrix(graph, "solve-triangular", strips, chunks, meta)
+    for given in unchecked:
+        x = map_blocks(after, _side_check(place, given), x, chunks=chunks, meta=meta)
+    return [x]

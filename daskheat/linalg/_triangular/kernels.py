@@ -1,4 +1,4 @@
-"""The tasks of a triangular solve. None uses the other triangle."""
+"""The tasks of a triangular solve, and of the check that the right triangle is used."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,55 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.places import Place, lstsq_advice
+from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import build_tile, read_tile
+
+_SLAB_CELLS = 2**15
+
+
+def _filled_sides(matrices: Chunk, offset: int = 0) -> Chunk:
+    """Tell whether each matrix has entries above, and below, its diagonal number ``offset``."""
+    xp, filled = namespace(matrices), matrices != 0
+    sides = xp.triu(filled, offset + 1), xp.tril(filled, offset - 1)
+    return xp.stack([side.any(axis=(-2, -1)) for side in sides])
+
+
+def sides_of_tile(tile: Region, offset: int, known: Chunk | None) -> Chunk:
+    """Return `_filled_sides`, but stop once an entry above the diagonal is found or ``known``."""
+    if known is not None and bool(known[0]):
+        return known
+    ops, (m, n) = backend(tile.like), tile.shape
+    height, sides = ops.slab(max(1, _SLAB_CELLS // n), m), namespace(tile.like).zeros(2, bool)
+    for rows in tile.steps(0, height, height):
+        sides |= _filled_sides(tile.read(rows), offset + rows.start)
+        if not ops.QUEUES_WORK and sides[0]:
+            break
+    return sides
+
+
+def refuse_lower(place: Place, *parts: Chunk) -> Chunk:
+    """Raise for a matrix that is lower triangular, given the `_filled_sides` of its parts."""
+    above, below = namespace(parts[0]).stack(parts).any(axis=0)
+    if bool((faulty := below & ~above).any()):
+        raise ValueError(
+            f"{place.name(faulty)} is lower triangular, but solve_triangular uses the upper "
+            "triangle by default, and so only its diagonal; pass lower=True, with trans='C' to "
+            "solve with its adjoint, or lower=False if you mean the upper triangle"
+        )
+    return faulty[..., None, None]
+
+
+def require_not_lower(place: Place, matrices: Chunk) -> None:
+    """Refuse whole matrices that are lower triangular."""
+    if not matrices.diagonal(1, -2, -1).any(axis=-1).all():
+        refuse_lower(place, _filled_sides(matrices))
+
+
+def _is_faulty(matrices: Chunk, unit: bool) -> bool:
+    """Tell whether any matrix is lower triangular or singular, waiting for a GPU only once."""
+    above, below = _filled_sides(matrices)
+    singular = (matrices.diagonal(0, -2, -1) == 0).any() & (not unit)
+    return bool(singular | (below & ~above).any())
 
 
 def _require_regular(place: Place, triangles: Chunk, first_row: int = 0) -> None:
@@ -59,14 +107,19 @@ def substitute(
 @one_blas_thread()
 @np.errstate(all="ignore")
 def substitute_stack(
-    place: Place, dtype: np.dtype, lower: bool, unit: bool, a: Chunk, b: Chunk
+    place: Place, dtype: np.dtype, lower: bool, unit: bool, checks_side: bool, a: Chunk, b: Chunk
 ) -> tuple[Chunk]:
     """Solve with each triangle of a stack. The batch axes broadcast."""
     require_dense_chunk(a, "a")
     require_dense_chunk(b, "b")
     a, (n, k) = a.astype(dtype, copy=False), b.shape[-2:]
-    if not unit:
-        _require_regular(place, a)
+    # Where the side is checked, the lower triangle is used only if the user's was transposed.
+    given = a.swapaxes(-1, -2) if lower else a
+    if not (checks_side and backend(a).QUEUES_WORK) or _is_faulty(given, unit):
+        if checks_side:
+            require_not_lower(place, given)
+        if not unit:
+            _require_regular(place, a)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     x = namespace(b).empty((*batch, n, k), dtype)
     x[...] = b

@@ -8,7 +8,7 @@ from statsmodels.datasets import longley
 
 import daskheat as dh
 from daskheat.backends import host
-from tests.support.graphs import no_compute
+from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import budgets, chunk_size, roundoff, shapes, with_singular_values
 from tests.support.spies import calls_to
 from tests.support.strategies import DTYPES, chunkings, random_data, seeds
@@ -118,3 +118,14 @@ def test_many_trends_take_one_product_a_chunk_and_keep_nan_to_its_column(monkeyp
     assert sum(target.size for target, _ in copies) < b.size / 10
     assert np.isnan([*x[:, 0], residuals.compute()[0]]).all()
     np.testing.assert_allclose(x[:, 1:], np.linalg.lstsq(a, b[:, 1:])[0], atol=1e-14)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_long_axis_in_one_chunk_is_cut(is_wide):
+    small, long = random_data((12, 8)), random_data((12, 1024), "f", 1)
+    scenes = da.from_array(long, (1, -1)).map_blocks(np.copy)
+    with chunk_size(long[0].nbytes):
+        found = dh.linalg.lstsq(*((scenes, small) if is_wide else (small, scenes)))
+    assert largest_result(*found) <= 4 * long[0].nbytes
+    expected = np.linalg.lstsq(*((long, small) if is_wide else (small, long)))[0]
+    np.testing.assert_allclose(found[0], expected, atol=1e-12)

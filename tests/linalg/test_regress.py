@@ -166,3 +166,38 @@ def test_pandas_input():
     data = sm.datasets.longley.load()
     found = linalg.regress(data.exog, data.endog).coef.compute()
     np.testing.assert_allclose(found, sm.OLS(data.endog, data.exog).fit().params, rtol=1e-8)
+
+
+@settings(max_examples=25)
+@given(st.integers(8, 3000), st.sampled_from("fd"), st.booleans(), st.booleans(), seeds)
+def test_terms_collinear_but_for_their_own_rounding_get_nan(m, dtype, skipna, weighted, seed):
+    rng = np.random.default_rng(seed)
+    c = rng.normal(rng.choice([0, 15, 290]), 10, m).astype("f")
+    slope, offset = [(1.8, 32), (1, 273.15), (0.3048, 0)][rng.integers(3)]
+    a = np.stack([c**0, c, slope * c + offset], axis=1)[:, rng.permutation(3)]
+    b = rng.normal(size=(m, 2)).astype(dtype)
+    b[0, 0] = np.nan if skipna else 0
+    options = {"skipna": skipna, "weights": rng.uniform(0.1, 9, m) if weighted else None}
+    found = dask.compute(*linalg.regress(da.from_array(a, (m // 3, 2)), b, **options))
+    assert all(np.isnan(x).all() for x in found)
+    assert np.isfinite(linalg.regress(a, b, ridge=1e-9, **options).coef.compute()).all()
+
+
+@pytest.mark.parametrize("m", [31, 200_000])
+def test_single_precision_terms_that_can_be_told_apart_are_fitted(m):
+    years, (c, noise, b) = np.linspace(1990, 2020, m), random_data((3, m))
+    for terms in [(years, years**2), (c, 1.8 * c + 32 + 1e-4 * noise)]:
+        a = np.stack([c**0, *terms], axis=1).astype("f")
+        scales = np.linalg.norm(a.astype(float), axis=0)
+        expected = np.linalg.lstsq(a / scales, b, 1e-15)[0] / scales
+        np.testing.assert_allclose(linalg.regress(a, b).coef.compute(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("skipna", [False, True])
+def test_scenes_of_one_chunk_each_are_cut(skipna):
+    a, b = random_data((12, 8)), random_data((12, 1024), "f", 1)
+    b[3, ::5] = np.nan if skipna else 0
+    with chunk_size(b[0].nbytes):
+        found = linalg.regress(a, da.from_array(b, (1, -1)).map_blocks(np.copy), skipna=skipna)
+    assert largest_result(*found) <= 4 * b[0].nbytes
+    np.testing.assert_allclose(found.coef[:, 1::5], np.linalg.lstsq(a, b[:, 1::5])[0], atol=1e-12)

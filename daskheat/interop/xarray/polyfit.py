@@ -1,6 +1,9 @@
 """Polynomial fits along a dimension, in the form that ``xarray.polyval`` takes."""
 
 import math
+import sys
+import traceback
+import warnings
 from collections.abc import Hashable
 from datetime import timedelta
 from typing import Any
@@ -8,14 +11,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskheat.core.arguments import as_flag, as_int
+from daskheat.backends.chunks import Chunk
+from daskheat.core.adapter import Array, block_of, map_blocks, meta_like, reduce_axes
+from daskheat.core.arguments import as_flag, as_int, in_host_memory
+from daskheat.core.graph import Graph, after, budget_of
 from daskheat.core.kinds import as_array
+from daskheat.core.rechunk import rechunk_exactly
+from daskheat.indexing.cuts import nearly_even
 from daskheat.interop.xarray.labels import (
     axis_of,
     coords_on,
     data_variables,
     gathered,
     labelled,
+    lazy_data,
     require_aligned,
     require_new,
     stacking_of,
@@ -58,17 +67,80 @@ def _positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
     return float(first), (exact - first.item()).astype(float)
 
 
-def _design(labels: np.ndarray, dim: Hashable, deg: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the powers of positions within ±1, and what turns their coefficients into xarray's."""
+def _warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called ``heat.polyfit``, however deep in the package this is."""
+    frames = enumerate(traceback.walk_stack(sys._getframe()), 1)
+    outside = (i for i, (x, _) in frames if not x.f_globals["__name__"].startswith("daskheat."))
+    warnings.warn(message, category, stacklevel=next(outside))
+
+
+def _warn_if_few(count: int, what: str, deg: int) -> None:
+    if count <= deg:
+        _warn(
+            f"a polynomial of degree {deg} needs {deg + 1} {what}, but there are {count}, so all "
+            "coefficients are NaN; lower deg",
+            np.exceptions.RankWarning,
+        )
+
+
+def _scaled(labels: np.ndarray, dim: Hashable, deg: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return positions within ±1, and what turns the coefficients of their powers into xarray's."""
     origin, distances = _positions(labels, dim)
     finite = distances[np.isfinite(distances)]
     low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+    _warn_if_few(len(np.unique(finite)), f"different labels of {dim!r}", deg)
+    if labels.dtype.kind == "M" and max(-(origin + low), origin + high) >= 2.0**63:
+        _warn(
+            f"{dim!r} has dates outside 1678 to 2262. The fit is right, but xarray.polyval "
+            "overflows on such datetime64 values; give it cftime dates, as after "
+            f"convert_calendar('proleptic_gregorian', {dim!r}, use_cftime=True)",
+            UserWarning,
+        )
     middle, half = (low + high) / 2, np.float64((high - low) / 2 or 1)
     shift, basis = -(origin + middle) / half, np.zeros((deg + 1, deg + 1))
     for power in range(deg + 1):
         for own in range(power + 1):
             basis[own, power] = math.comb(power, own) * shift ** (power - own) * half**-own
-    return np.vander((distances - middle) / half, deg + 1), basis[::-1, ::-1]
+    return (distances - middle) / half, basis[::-1, ::-1]
+
+
+def _design(labels: xr.DataArray, deg: int) -> tuple[Array, Array]:
+    """Return the powers of the `_scaled` positions, and its basis in one chunk."""
+    m, n = len(labels), deg + 1
+    if in_host_memory(labels):
+        positions, basis = map(as_array, _scaled(labels.values, labels.name, deg))
+    else:
+        # A dtype that is no number or time is refused now.
+        if labels.dtype != object:
+            _positions(np.zeros(1, labels.dtype), labels.name)
+        whole = rechunk_exactly(lazy_data(labels), ((m,),), "tasks")
+        graph = Graph([whole], "polyfit", labels.name, deg)
+        task = graph.add("polyfit-scale", (0,), _scaled, block_of(whole, 0), labels.name, deg)
+        parts = {"polyfit-positions": ((m,), float), "polyfit-basis": ((n, n), float)}
+        positions, basis = graph.parts(task, parts, whole)
+    rows = nearly_even(m, budget_of(positions.dtype).cells // n) or (0,)
+    positions = rechunk_exactly(positions, (rows,), "tasks")
+    powers = map_blocks(
+        np.vander, positions, n, new_axis=1, chunks=(rows, (n,)), meta=meta_like(basis)
+    )
+    return powers, rechunk_exactly(basis, ((n,), (n,)), "tasks")
+
+
+def _warn_if_few_weights(used: Chunk, deg: int) -> Chunk:
+    _warn_if_few(int(used.sum()), "weights that are not 0", deg)
+    return used
+
+
+def _squared_weights(w: Any, a: Array, deg: int) -> Array:
+    """Return a column of weights for the squared residuals, after the checks of ``w``."""
+    # As in NumPy and xarray, w multiplies the residuals, not their squares.
+    weights = as_weights(w, a, "w").astype(float) ** 2
+    if in_host_memory(w):
+        _warn_if_few_weights(np.asarray(w) > 0, deg)
+        return weights
+    count = reduce_axes(np.sum, weights > 0, None, np.int64)
+    checked = count.map_blocks(_warn_if_few_weights, deg, meta=meta_like(count))
+    return map_blocks(after, checked, weights, chunks=weights.chunks, meta=meta_like(weights))
 
 
 def polyfit(
@@ -80,8 +152,7 @@ def polyfit(
     axis_of(data, dim, "dim")
     deg, skipna = as_int(deg, "deg", 0), skipna is None or as_flag(skipna, "skipna")
     require_new(["degree"], [*data.dims, *data.coords], "the result's dimension")
-    design, basis = _design(data[label].values, label, deg)
-    a, weights = as_array(design), None
+    (a, basis), weights = _design(data[label], deg), None
     if w is not None:
         w = data[w] if isinstance(w, str) else w
         if isinstance(w, xr.DataArray):
@@ -89,8 +160,7 @@ def polyfit(
                 raise ValueError(f"w must have only the dimension {dim!r}, got {w.dims}")
             require_aligned(data[dim], w, "w")
             w = w.data
-        # As in NumPy and xarray, w multiplies the residuals, not their squares.
-        weights = as_weights(w, a, "w").astype(float) ** 2
+        weights = _squared_weights(w, a, deg)
     arrays = data_variables(data, [dim]) if isinstance(data, xr.Dataset) else {None: data}
     if not arrays:
         raise ValueError(f"no variable holds numbers along {dim!r}")
@@ -98,8 +168,8 @@ def polyfit(
     for name, array in arrays.items():
         others = [other for other in array.dims if other != dim]
         stacking = stacking_of(array, [dim], others, "x")
-        model = Model(working_dtype(a, stacking.stacked), skipna, basis=basis)
-        found = fit_columns(a, stacking.stacked, weights, model)
+        model = Model(working_dtype(a, stacking.stacked), skipna)
+        found = fit_columns(a, stacking.stacked, weights, model, basis)
         coords = coords_on(array, others).assign_coords(degree=np.arange(deg + 1)[::-1])
         for role, values in zip(("coefficients", "stderr"), found, strict=False):
             key = f"polyfit_{role}" if name is None else f"{name}_polyfit_{role}"

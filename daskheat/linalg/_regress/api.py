@@ -8,7 +8,13 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, meta_like
-from daskheat.core.arguments import as_dense, as_flag, require_known_chunks, require_same_device
+from daskheat.core.arguments import (
+    as_dense,
+    as_flag,
+    in_host_memory,
+    require_known_chunks,
+    require_same_device,
+)
 from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._regress.graph import fit_columns
@@ -49,7 +55,7 @@ def as_weights(weights: Any, a: Array, name: str = "weights") -> Array:
     if array.ndim != 1:
         raise ValueError(f"{name} must have one entry for each row, got shape {array.shape}")
     _require_same_rows(a, array, name)
-    if isinstance(weights, np.ndarray | list | tuple):
+    if in_host_memory(weights):
         require_weights(np.asarray(weights))
     return array.map_blocks(_checked, meta=meta_like(array))[:, None]
 
@@ -79,8 +85,9 @@ def regress(
     Returns
     -------
     coef, stderr : dask.array.Array
-        Shape ``(n,)`` or ``(n, k)``, in ``b``'s column chunks. The errors take the noise to be
-        independent, with a variance of ``rss / dof`` over the weight. A ridge's bias is left out.
+        Shape ``(n,)`` or ``(n, k)``, in ``b``'s column chunks, cut further if a block would be too
+        large. The errors take the noise to be independent, with a variance of ``rss / dof`` over
+        the weight. A ridge's bias is left out.
     rss : dask.array.Array
         The weighted sum of squared residuals, of shape ``()`` or ``(k,)``.
     dof : dask.array.Array
@@ -89,7 +96,8 @@ def regress(
     Notes
     -----
     A column gets NaN in all four if its rows hold NaN or infinity, or are too few or too alike to
-    determine the coefficients. With exactly n rows, only its ``stderr`` is NaN.
+    determine the coefficients. Without a ridge, that includes terms that are collinear but for the
+    rounding of ``a``'s own dtype. With exactly n rows, only its ``stderr`` is NaN.
 
     See Also
     --------

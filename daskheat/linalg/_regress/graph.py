@@ -5,11 +5,12 @@ from operator import getitem
 
 import numpy as np
 
-from daskheat.core.adapter import Array, meta_like
+from daskheat.core.adapter import Array, block_of, meta_like
 from daskheat.core.graph import Graph, budget_of, pausing_gc
 from daskheat.core.rechunk import empty_array
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.plan import cut_to_fit
 from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._regress.kernels import summaries
@@ -21,19 +22,25 @@ _RESULTS = ("regress-coef", "regress-stderr", "regress-rss", "regress-dof")
 
 
 @pausing_gc()
-def fit_columns(a: Array, b: Array, weights: Array | None, model: Model) -> list[Array]:
+def fit_columns(
+    a: Array, b: Array, weights: Array | None, model: Model, basis: Array | None = None
+) -> list[Array]:
     """Return what `regress` does, for a matrix ``b`` and a column of checked ``weights``.
 
-    ``a`` and the weights may be on the host where ``b`` is not.
+    The coefficients are given times ``basis``, a matrix in one chunk. It, ``a`` and the weights
+    may be on the host where ``b`` is not.
     """
     n, double, real = a.shape[1], np.result_type(model.dtype, float), np.finfo(model.dtype).dtype
     dtypes, outer = (model.dtype, real, real, np.dtype(float)), [((n,),), ((n,),), (), ()]
     if not b.shape[1]:
         each = zip(dtypes, outer, strict=True)
         return [empty_array(b.astype(x), (*y, b.chunks[1])) for x, y in each]
-    bands, groups = regression_tiles(b.chunks, n, model.skipna, budget_of(double, a, b))
-    graph = Graph([a, b] if weights is None else [a, b, weights], "regress", model, bands, groups)
-    design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype)
+    budget = budget_of(double, a, b)
+    bands, groups = regression_tiles(b.chunks, n, model.skipna, budget)
+    inputs = [x for x in (a, b, weights, basis) if x is not None]
+    graph = Graph(inputs, "regress", model, bands, groups, basis is None)
+    design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype, "regress-cut")
+    change = None if basis is None else block_of(basis, 0, 0)
     scales = None if weights is None else Regions(graph, weights, np.dtype(float))
     # Rows of unknown count, or none at all, go by their chunk's number.
     down: Sequence[range | int] = spans(bands) if b.shape[0] > 0 else range(len(bands))
@@ -44,10 +51,13 @@ def fit_columns(a: Array, b: Array, weights: Array | None, model: Model) -> list
             given = double, model.skipna, *operands, scales and scales.read(rows, range(1))
             parts.append(graph.add("regress-tile", (i, j), summaries.summarize, *given))
         whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, summaries.merge)
-        found = graph.add("regress-fit", (j,), fit, model, whole)
+        found = graph.add("regress-fit", (j,), fit, model, a.dtype, whole, change)
         for number, label in enumerate(_RESULTS):
             graph.add(label, (0, j) if outer[number] else (j,), getitem, found, number)
-    return [
-        with_chunks(graph.array(label, (*chunks, groups), meta_like(b, dtype)), -1, b.chunks[1])
-        for label, chunks, dtype in zip(_RESULTS, outer, dtypes, strict=True)
-    ]
+    graph.cut_at_once("regress-cut")
+    results = []
+    for label, chunks, dtype in zip(_RESULTS, outer, dtypes, strict=True):
+        (widths,) = cut_to_fit(b.chunks[1:], n if chunks else 1, budget.of(dtype.itemsize))
+        result = graph.array(label, (*chunks, groups), meta_like(b, dtype))
+        results.append(with_chunks(result, -1, widths))
+    return results

@@ -89,3 +89,43 @@ def test_centuries_of_nanoseconds_and_a_coordinate_that_is_no_dimension():
             rtol=1e-10,
             atol=0,
         )
+
+
+@pytest.mark.parametrize("start", ["1500", "2250"])
+def test_dates_that_overflow_in_polyval_warn_and_the_advice_works(start):
+    time = (np.datetime64(start) + np.arange(30)).astype("M8[s]")
+    x = xr.DataArray(np.arange(30.0), {"time": time})
+    with pytest.warns(UserWarning, match="cftime") as caught:
+        fit = x.heat.polyfit("time", 1).polyfit_coefficients
+    assert caught[0].filename == __file__
+    dates = x.convert_calendar("proleptic_gregorian", "time", use_cftime=True).time
+    np.testing.assert_allclose(xr.polyval(dates, fit), x, atol=0.01)
+
+
+@pytest.mark.parametrize(("t", "w"), [([0, 1], None), ([0, 1, 1], None), ([0, 1, 2], [1, 0, 1])])
+def test_a_record_that_is_too_short_warns(t, w):
+    x = xr.DataArray(np.ones(len(t)), dims="i", coords={"t": ("i", t)})
+    with pytest.warns(np.exceptions.RankWarning, match="needs 3 .* there are 2"):
+        assert x.heat.polyfit("t", 2, w=w).polyfit_coefficients.isnull().all()
+    x = x.assign_coords(w=("i", w or [1] * len(t))).chunk(2)
+    with no_compute():
+        fit = x.heat.polyfit("t", 2, w="w").polyfit_coefficients
+    with pytest.warns(np.exceptions.RankWarning, match="needs 3 .* there are 2"):
+        fit.data.compute(scheduler="synchronous")
+
+
+@pytest.mark.parametrize("axis", ["numbers", "seconds", "cftime"])
+def test_a_lazy_coordinate_stays_lazy(device, axis):
+    x = series(axis)
+    lazy = x.copy(data=device.array(x.values, 7)).drop_vars("t")
+    lazy = lazy.assign_coords(when=x.t.variable.to_base_variable().chunk(7))
+    with no_compute():
+        ours = lazy.heat.polyfit("when", 2).polyfit_coefficients
+    theirs = x.polyfit("t", 2).polyfit_coefficients
+    np.testing.assert_allclose(device.compute(ours.data), theirs, rtol=1e-9)
+
+
+def test_lazy_weights_are_checked_before_they_are_squared():
+    x = series("numbers").assign_coords(w=("t", np.linspace(-1, 2, 30))).chunk(t=7)
+    with pytest.raises(ValueError, match="not negative"):
+        x.heat.polyfit("t", 1, w="w").polyfit_coefficients.data.compute()

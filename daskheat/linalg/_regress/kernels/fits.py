@@ -9,17 +9,19 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._regress.kernels.summaries import Summary, merge, squared_norms
 
-# Terms that are dependent but for rounding give a condition number above this, once scaled.
-_LARGEST_CONDITION = 1 / (128 * np.finfo(float).eps)
+# The fit's own rounding leaves a dependent term this far from the others' span, for its norm.
+_FIT_ROUNDING = 128 * np.finfo(float).eps
+# A stored entry is off by about a fifth of its dtype's epsilon, however many rows there are. This
+# many epsilons also cover a term that was worked out from the others in several steps.
+_DESIGN_EPSILONS = 4
 
 
 class Model(NamedTuple):
-    """The settings of a regression. The coefficients are given times ``basis``, if there is one."""
+    """The settings of a regression."""
 
     dtype: np.dtype
     skipna: bool = False
     ridge: float = 0
-    basis: np.ndarray | None = None
 
 
 def _times(left: Chunk, right: Chunk) -> Chunk:
@@ -49,25 +51,37 @@ def _row_norms(matrices: Chunk) -> Chunk:
     return squared_norms(matrices.swapaxes(0, 1) / sizes) ** 0.5 * sizes
 
 
+def _rounding(design: np.dtype, ridge: float) -> float:
+    """Return the relative distance from the other terms' span within which one is dependent."""
+    # Integers are exact, and a ridge determines the coefficients whatever the terms are.
+    if ridge or design.kind not in "fc":
+        return _FIT_ROUNDING
+    return max(_FIT_ROUNDING, _DESIGN_EPSILONS * float(np.finfo(design).eps))
+
+
 @one_blas_thread()
 @np.errstate(all="ignore")
-def fit(model: Model, data: Summary) -> tuple[Chunk, Chunk, Chunk, Chunk]:
-    """Return the coefficients, their standard errors, the rss and the degrees of freedom."""
+def fit(model: Model, design: np.dtype, data: Summary, basis: Chunk) -> tuple[Chunk, ...]:
+    """Return the coefficients, their standard errors, the rss and the degrees of freedom.
+
+    ``design`` is the dtype that the terms came in. A ``basis`` multiplies the coefficients.
+    """
     xp, n = namespace(data.z), len(data.z)
     identity, system = xp.eye(n, dtype=data.z.dtype)[..., None], data
     if model.ridge:
         system = merge(data, Summary(identity * model.ridge**0.5, xp.zeros_like(data.z), 0, 0))
     coef, spread = _solve(system.r, system.z[:, None])[:, 0], _solve(system.r, identity)
+    # Each product is a term's norm over its distance from the span of the others.
     condition = (_row_norms(spread) * _row_norms(system.r.swapaxes(0, 1))).max(axis=0)
     rss, dof = data.rss, data.count - float(n)
     if model.ridge:
         rss, hat = rss + squared_norms(data.z - _times(data.r, coef)), _times(data.r, spread)
         dof = data.count - squared_norms(hat).sum(axis=0)
         spread = _times(spread, hat.conj().swapaxes(0, 1))
-    is_fitted = (condition < _LARGEST_CONDITION) & (dof >= 0) & (data.count > 0)
+    is_fitted = (condition * _rounding(design, model.ridge) < 1) & (dof >= 0) & (data.count > 0)
     is_fitted &= xp.isfinite(coef).all(axis=0)
-    if model.basis is not None:
-        basis = xp.asarray(model.basis)[..., None]
+    if basis is not None:
+        basis = xp.asarray(basis)[..., None]
         coef, spread = _times(basis, coef), _times(basis, spread)
     stderr = _row_norms(spread) * xp.where(dof > 0, rss / dof, np.nan) ** 0.5
     coef, stderr, rss, dof = (xp.where(is_fitted, x, np.nan) for x in (coef, stderr, rss, dof))

@@ -72,10 +72,9 @@ $(VENV)/dev.stamp: setup.cfg constraints-dev.txt | $(BIN)/pip
 	$(INSTALL) --constraint constraints-dev.txt --editable '.[dev]'
 	@touch $@ $(VENV)/demo.stamp
 
-# CuPy's extra brings cuBLAS and cuSOLVER, so that a driver is all that the machine needs.
 $(VENV)/gpu.stamp: setup.cfg | $(BIN)/pip
 	@echo "Installing CuPy and NVIDIA's libraries, about 4 GB, into $(VENV)"
-	$(INSTALL) --editable '.[gpu-cuda$(CUDA),test]' 'cupy-cuda$(CUDA)x[ctk]'
+	$(INSTALL) --editable '.[gpu-cuda$(CUDA),test]'
 	@touch $@
 
 # In a folder of its own, and without the CUDA toolkit, which the replay never calls.

@@ -1,5 +1,6 @@
 """The GPU suites, the counts of launches, and ``make gpu`` beside a mock of nvidia-smi."""
 
+import configparser
 import os
 import subprocess
 import sys
@@ -75,7 +76,11 @@ def test_a_missing_nvidia_smi_is_named(tmp_path, monkeypatch):
 def test_the_extra_suits_the_driver_and_the_cards(tmp_path, nvidia_smi, text, cuda):
     nvidia_smi(text)
     commands = make_gpu(tmp_path, "--dry-run").stdout
-    assert f"'.[gpu-cuda{cuda},test]' 'cupy-cuda{cuda}x[ctk]'" in commands
+    assert f"'.[gpu-cuda{cuda},test]'" in commands
+    (setup := configparser.ConfigParser()).read(Path(__file__).parents[1] / "setup.cfg")
+    extra = setup["options.extras_require"][f"gpu-cuda{cuda}"]
+    assert f"cupy-cuda{cuda}x[ctk]" in extra
+    assert "nvidia-ml-py" in extra
     assert f"venv/gpu-cuda{cuda}/bin/python -m benchmarks.gpu" in commands
 
 

@@ -5,15 +5,18 @@ Only `lu`, `cholesky`, `svd`, `eigh` and `eig` wait for the GPU, to read the rou
 """
 
 import importlib
+import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.reductions import reduce_along
 from daskheat.backends.stacks import leading_triplets, lu_by_halves, order_after_swaps
 from daskheat.indexing.cuts import regular, spans
 
@@ -24,6 +27,14 @@ _FRACTION_BITS, _SMALLEST_SINGLE = 2**23 - 1, 2.0**-149
 # A wider block reflector spends more on its triangles than its products gain.
 _REFLECTOR_BLOCK = 1024
 _NARROWEST_SYRK = 512
+#: The largest sides at which these are reported to work. Just above, their 32-bit counts overflow:
+#: syevd then fails (CUDA.jl issue 2908), and gesvd returns wrong values (CuPy issue 7611).
+LARGEST_SIDE = {"syevd": 23_000, "gesvd": 18_900}
+_LEADING_VALUES = "the randomized method for a few leading values"
+# Batched Jacobi takes this many cells of workspace for each matrix, beside a padded copy of it.
+_WORKSPACE_A_MATRIX = 1024
+# The cells of one call's workspace: at most 1 GiB, and far from overflowing a 32-bit count.
+_SLAB_WORKSPACE = 2**26
 # The warning filters belong to the whole process.
 _changing_filters = threading.Lock()
 
@@ -78,7 +89,7 @@ def protected(chunk: Chunk) -> Chunk:
 
 
 def row_sums(rows: Chunk, factors: Chunk = None) -> Chunk:
-    return (rows if factors is None else rows * factors).sum(axis=-1)
+    return reduce_along(rows if factors is None else rows * factors, "sum", -1)
 
 
 def _flag(matrix: Chunk, adjoined: bool) -> str:
@@ -169,7 +180,7 @@ def column_scales(stack: Chunk) -> Chunk:
 
     cuSOLVER does not promise LAPACK's care near overflow and underflow.
     """
-    xp, sizes = namespace(stack), abs(stack).max(axis=-2, keepdims=True)
+    xp, sizes = namespace(stack), reduce_along(abs(stack), "max", -2, keepdims=True)
     info = np.finfo(sizes.dtype)
     exponents, safe = xp.frexp(xp.maximum(sizes, float(info.tiny)))[1], int(info.maxexp) // 4
     return xp.ldexp(xp.ones_like(sizes), exponents - xp.clip(exponents, -safe, safe))
@@ -252,18 +263,54 @@ def cholesky(tile: Chunk) -> Chunk | None:
     return cholesky_stack(tile)
 
 
-def svd(stack: Chunk, compute_uv: bool, count: int | None = None) -> Any:
+def require_solvable(routine: str, side: int, remedy: str) -> None:
+    """Refuse a matrix that is too large for cuSOLVER's ``routine``."""
+    if side > LARGEST_SIDE[routine]:
+        raise np.linalg.LinAlgError(
+            f"this needs cuSOLVER's {routine} for a {side} x {side} matrix, but that fails above "
+            f"a side of {LARGEST_SIDE[routine]}; use {remedy}, or move the data with to_cpu"
+        )
+
+
+def _in_slabs(decompose: Callable[[Chunk], Any], stack: Chunk) -> Any:
+    """Return ``decompose(stack)``, from calls on so few matrices that the workspace stays small."""
+    xp, (*batch, m, n) = namespace(stack), stack.shape
+    count = max(1, _SLAB_WORKSPACE // (_WORKSPACE_A_MATRIX + (m + 1) * (n + 1)))
     with _raising(stack):
-        found = namespace(stack).linalg.svd(stack, full_matrices=False, compute_uv=compute_uv)
-    return leading_triplets(found, count)
+        if math.prod(batch) <= count:
+            return decompose(stack)
+        flat = stack.reshape(-1, m, n)
+        found = [decompose(flat[start : start + count]) for start in range(0, len(flat), count)]
+
+    def join(slabs: Sequence[Chunk]) -> Chunk:
+        return xp.concatenate(slabs).reshape(*batch, *slabs[0].shape[1:])
+
+    return (
+        tuple(map(join, zip(*found, strict=True))) if isinstance(found[0], tuple) else join(found)
+    )
+
+
+def svd(stack: Chunk, compute_uv: bool, count: int | None = None) -> Any:
+    m, n = stack.shape[-2:]
+    require_solvable("gesvd", min(m, n), _LEADING_VALUES)
+    if max(m, n) <= LARGEST_SIDE["gesvd"]:
+        gesvd = partial(namespace(stack).linalg.svd, full_matrices=False, compute_uv=compute_uv)
+        return leading_triplets(_in_slabs(gesvd, stack), count)
+    # gesvd's workspace grows with the longer side too, so it gets only the triangle of a QR.
+    tall = stack if m > n else adjoint(stack)
+    if not compute_uv:
+        return svd(qr_stack(tall, "r"), False, count)
+    q, r = qr_stack(tall, "reduced")
+    u, s, vh = svd(r, True, count)
+    return (q @ u, s, vh) if m > n else (adjoint(vh), s, adjoint(q @ u))
 
 
 def eigh(stack: Chunk, vectors: bool, wanted: slice = slice(None)) -> Any:
+    require_solvable("syevd", stack.shape[-1], _LEADING_VALUES)
     linalg = namespace(stack).linalg
-    with _raising(stack):
-        if vectors:
-            return tuple(x[..., wanted] for x in linalg.eigh(stack))
-        return linalg.eigvalsh(stack)[..., wanted]
+    if vectors:
+        return tuple(x[..., wanted] for x in _in_slabs(linalg.eigh, stack))
+    return _in_slabs(linalg.eigvalsh, stack)[..., wanted]
 
 
 def eig(matrix: Chunk) -> tuple[Chunk, Chunk]:

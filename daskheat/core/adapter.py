@@ -5,6 +5,7 @@ Inside daskheat every array is a classic `Array`, on a high-level graph; `kinds`
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -28,7 +29,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 from dask.utils import funcname, parse_bytes
 
-from daskheat.backends.chunks import Chunk
+from daskheat.backends.chunks import Chunk, on_host
+from daskheat.backends.reductions import reduce_block
 from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "arange", "funcname", "is_dask_collection", "map_blocks"]
@@ -115,7 +117,8 @@ def reduce_axes(func: Callable[..., Any], x: Array, axis: Any, dtype: Any = None
     # The array's own methods fail in the query-planning mode.
     dtype = np.dtype(dtype or x.dtype)
     meta = meta_from_array(meta_like(x, dtype), ndim=x.ndim)
-    result: Array = reduction(x, func, func, axis=axis, keepdims=True, dtype=dtype, meta=meta)
+    first = func if on_host(meta) else partial(reduce_block, func)
+    result: Array = reduction(x, first, func, axis=axis, keepdims=True, dtype=dtype, meta=meta)
     return result
 
 

@@ -13,6 +13,10 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
+from daskheat.backends.chunks import on_device
+from daskheat.backends.placeholder import Placeholder
+from daskheat.core.adapter import Array, meta_of
+
 if TYPE_CHECKING:
     from distributed import Client, Worker
 
@@ -140,8 +144,7 @@ def current_workers() -> Workers:
     return found or Workers(threads, limit, threads)
 
 
-def gpu_memory() -> int:
-    """Return the bytes of a worker's GPU: as configured, as reported, or those of a small card."""
+def _known_gpu_memory() -> int | None:
     if configured := dask.config.get("daskheat.gpu-memory", None):
         return parse_bytes(configured)
     if reported := current_workers().gpu_bytes:
@@ -149,16 +152,38 @@ def gpu_memory() -> int:
     cupy = sys.modules.get("cupy")
     if computing_client() is None and cupy is not None and cupy.cuda.is_available():
         return int(cupy.cuda.runtime.memGetInfo()[1])
-    return _SMALL_GPU_BYTES
+    return None
 
 
-def require_room(nbytes: float, work: str, remedy: str = "") -> None:
-    """Raise a `MemoryError` if one task must hold ``nbytes``, and a worker could not."""
-    limit = current_workers().limit
-    if nbytes + _INTERPRETER_BYTES > limit and nbytes > limit / 2:
-        needed = format_bytes(math.ceil((nbytes + _INTERPRETER_BYTES) / _USABLE_SHARE))
+def gpu_memory() -> int:
+    """Return the bytes of a worker's GPU: as configured, as reported, or those of a small card."""
+    return _known_gpu_memory() or _SMALL_GPU_BYTES
+
+
+def is_on_gpu(x: Array) -> bool:
+    """Tell whether the chunks of ``x`` are dense, and live on GPUs."""
+    meta = meta_of(x)
+    return isinstance(meta, Placeholder) or on_device(meta)
+
+
+def require_room(nbytes: float, work: str, remedy: str = "", like: Array | None = None) -> None:
+    """Raise a `MemoryError` if one task must hold ``nbytes``, and a worker could not.
+
+    If the task's chunks are ``like`` those of an array on GPUs, it is the GPU that must hold them.
+    """
+    if like is not None and is_on_gpu(like):
+        # A guess at the GPU's size is good enough to choose tiles, but not to refuse work.
+        limit, needed = _known_gpu_memory() or math.inf, nbytes
+        fits, memory, holders = nbytes <= limit, "a GPU's memory", "GPUs"
+    else:
+        limit, needed = current_workers().limit, nbytes + _INTERPRETER_BYTES
+        fits = needed <= limit or nbytes <= limit / 2
+        memory, holders = "a worker's memory limit", "workers"
+    # The size is NaN where chunk sizes are unknown.
+    if not fits and not math.isnan(nbytes):
         raise MemoryError(
-            f"{work} holds {format_bytes(math.ceil(nbytes))} in one task, but a worker's memory "
-            f"limit is {format_bytes(int(limit))}; use workers of {needed} or more"
+            f"{work} holds {format_bytes(math.ceil(nbytes))} in one task, but {memory} is "
+            f"{format_bytes(int(limit))}; use {holders} of "
+            f"{format_bytes(math.ceil(needed / _USABLE_SHARE))} or more"
             f"{f', or {remedy}' if remedy else ''}"
         )

@@ -12,7 +12,7 @@ from daskheat.core.adapter import Array, meta_of
 from daskheat.core.arguments import as_axis, as_int, require_known_chunks
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
-from daskheat.core.workers import require_room
+from daskheat.core.workers import is_on_gpu, require_room
 from daskheat.indexing.cuts import Chunks, balanced
 
 
@@ -105,9 +105,11 @@ def resplit(
     x = as_array(x)
     chunks = split_chunks(x, axis, parts)
     rank = math.prod(map(max, chunks))
-    if rank > math.prod(x.chunksize) and type(meta_of(x)) is np.ndarray:
+    if rank > math.prod(x.chunksize) and (type(meta_of(x)) is np.ndarray or is_on_gpu(x)):
         # The task holds the pieces and the rank.
-        require_room(2 * rank * x.dtype.itemsize, "each rank of this resplit", "ask for more parts")
+        require_room(
+            2 * rank * x.dtype.itemsize, "each rank of this resplit", "ask for more parts", x
+        )
     return rechunk_exactly(x, chunks, method)
 
 

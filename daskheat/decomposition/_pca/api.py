@@ -198,7 +198,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 "stream; start with partial_fit on a new PCA"
             )
         nbytes = _TRIANGLES * 8 * n * np.fmin(*x.shape)
-        require_room(nbytes, f"partial_fit of {n} features", "use fit")
+        require_room(nbytes, f"partial_fit of {n} features", "use fit", x)
         scatter = graph.scatter_of(x, dtype, None, options)
         if not is_first and self._scatter is not None:
             scatter, dtype = kernels.merge(self._scatter, scatter), self.components_.dtype

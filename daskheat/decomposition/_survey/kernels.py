@@ -7,6 +7,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.reductions import reduce_along
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._regress.kernels.summaries import squared_norms
 
@@ -37,15 +38,15 @@ def _survey_strip(tile: Region, columns: range, height: int) -> tuple[Survey, Ch
     for rows in tile.steps(0, height, height):
         slab = tile.read(rows, columns)
         is_present = slab == slab
-        samples.append(valid := is_present.any(axis=1))
-        features |= is_present.any(axis=0)
+        samples.append(valid := reduce_along(is_present, "any", 1))
+        features |= reduce_along(is_present, "any")
         present = present + xp.count_nonzero(is_present)
         shift = xp.where(has_shift, shift, slab[valid.argmax()])
         has_shift, distances = has_shift | valid.any(), slab.astype(double)
         distances -= shift
         if backend(slab).QUEUES_WORK or not valid.all():
             xp.copyto(distances, 0, where=~valid[:, None])
-        sums += distances.sum(axis=0)
+        sums += reduce_along(distances, "sum")
         squares += squared_norms(distances)
     valid = xp.concatenate(samples)
     count = valid.sum()

@@ -8,13 +8,12 @@ import numpy as np
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.kinds import keeps_kind
-from daskheat.core.workers import require_room
 from daskheat.linalg._divide.api import divide_eigh
 from daskheat.linalg._eigh.kernels import decompose, require_finite
 from daskheat.linalg._krylov.api import as_iteration, extreme_eigenpairs, other_methods
 from daskheat.linalg._matmul.graph import hermitian
 from daskheat.linalg._matrix.batches import in_chunks, map_stacks
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
@@ -36,7 +35,8 @@ def _directly(a: Array, lower: bool, wanted: range, vectors: bool, remedy: str) 
     n, dtype = a.shape[-1], working_dtype(a)
     if a.size:
         copies = _COPIES + (_COPIES_WITH_VECTORS - _COPIES) * vectors * len(wanted) / n
-        require_room(copies * n * n * dtype.itemsize, f"eigh of a {n} x {n} matrix", remedy)
+        nbytes = copies * n * n * dtype.itemsize
+        require_one_task(a, "syevd", n, nbytes, f"eigh of a {n} x {n} matrix", remedy)
     results = [((len(wanted),), np.finfo(dtype).dtype), ((n, len(wanted)), dtype)][: 1 + vectors]
     options, check = [dtype, lower, wanted, vectors], partial(require_finite, lower)
     budget = tile_budget(dtype, a)
@@ -122,6 +122,7 @@ def eigh(
     ------
     numpy.linalg.LinAlgError
         When computed, if the triangle holds NaN or infinity, or if ``passes`` do not reach ``tol``.
+        At the call, if the direct method gets a side above 23,000 on a GPU.
     MemoryError
         If the client's workers are too small for the method.
 

@@ -72,7 +72,10 @@ def _iterate(operand: Operand, problem: Problem) -> Results:
     # A step holds the basis before and after, in double precision.
     nbytes = 2 * width * problem.side * np.result_type(problem.dtype, float).itemsize
     require_room(
-        nbytes, f"a Krylov basis of {width} vectors of length {problem.side}", "a smaller k"
+        nbytes,
+        f"a Krylov basis of {width} vectors of length {problem.side}",
+        "a smaller k",
+        operand.a,
     )
     return iterate(operand, problem, tile_budget(problem.dtype, operand.a))
 

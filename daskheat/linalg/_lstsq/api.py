@@ -88,7 +88,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, ...]:
     budget = tile_budget(double, a, b)
     joined = a.chunks[0], a.chunks[1] + columns.chunks[1]
     m, n = a.shape
-    require_room_for_svd(n if math.isnan(m) else min(m, n), double, vectors=False)
+    require_room_for_svd(a, double, vectors=False, remedy="qr and solve_triangular at full rank")
     if math.isnan(b.shape[0]) or choose_algorithm(joined, budget, "r") is Algorithm.TSQR:
         x, residuals, rank, s = after_tsqr(a, columns, double, rcond)
     elif 0 < n <= min(m, widest_tsqr_q(budget), columns.shape[1] // _MANY_COLUMNS):

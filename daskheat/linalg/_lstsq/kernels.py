@@ -6,6 +6,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, column_major_copy
 from daskheat.linalg._qr.kernels.tsqr import Triangle, require_tall
@@ -45,7 +46,7 @@ def prepare(r: Chunk, s: Chunk, longer_side: int, rcond: float | None) -> Solver
 
 def squared_norms(*blocks: Chunk) -> Chunk:
     """Return the squared norm of each column of the stacked blocks."""
-    return sum((abs(block) ** 2).sum(axis=0) for block in blocks)
+    return sum(reduce_along(abs(block) ** 2, "sum") for block in blocks)
 
 
 @one_blas_thread()

@@ -3,9 +3,10 @@
 import numpy as np
 
 from daskheat.backends.chunks import on_host
+from daskheat.backends.cuda import require_solvable
 from daskheat.core.adapter import Array, chunk_size_limit, meta_of
 from daskheat.core.graph import budget_of
-from daskheat.core.workers import current_workers, gpu_memory
+from daskheat.core.workers import current_workers, gpu_memory, is_on_gpu, require_room
 from daskheat.indexing.budget import BLOCKS_A_TASK, Budget
 
 # CuPy's pool and the libraries' workspaces take the rest of a GPU's memory.
@@ -34,3 +35,12 @@ def tile_budget(dtype: np.dtype, *arrays: Array) -> Budget:
         tasks = 1 if fits_one else max(_TASKS_A_GPU, workers.threads_each)
         nbytes = max(nbytes, min(_LARGEST_TILE, int(usable / tasks / BLOCKS_A_TASK)))
     return Budget(nbytes, budget.itemsize, usable, gpus, result_bytes=budget.nbytes)
+
+
+def require_one_task(
+    a: Array, routine: str, side: int, nbytes: float, work: str, remedy: str
+) -> None:
+    """Refuse a decomposition in one task that is too large for cuSOLVER, or for a worker."""
+    if is_on_gpu(a):
+        require_solvable(routine, side, remedy)
+    require_room(nbytes, work, remedy, like=a)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskheat.backends.cuda import LARGEST_SIDE
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes, nearly_even
 
@@ -76,7 +77,8 @@ def fixed_steps(side: int, dtype: np.dtype) -> list[Weights]:
 
 def largest_leaf(budget: Budget) -> int:
     """Return the side of the largest matrix that one task may decompose, values included."""
-    return max(1, (isqrt(4 * budget.share(_COPIES) + 1) - 1) // 2)
+    side = max(1, (isqrt(4 * budget.share(_COPIES) + 1) - 1) // 2)
+    return min(side, *LARGEST_SIDE.values()) if budget.on_gpu else side
 
 
 def square_tiles(side: int, budget: Budget) -> Sizes:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskheat.backends.cuda import LARGEST_SIDE
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_int, require_known_chunks
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
-from daskheat.core.workers import require_room
+from daskheat.core.workers import is_on_gpu
 from daskheat.indexing.budget import Budget
 from daskheat.linalg._divide.api import divide_svd
 from daskheat.linalg._krylov.api import as_iteration, leading_triplets, other_methods
@@ -21,7 +22,7 @@ from daskheat.linalg._matrix.batches import (
     map_stacks,
     with_chunks,
 )
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import tie_margins
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
@@ -78,13 +79,15 @@ def _by_division(a: Array, k: int, compute_uv: bool) -> list[Array]:
     return [u * with_chunks(phases, 1, u.chunks[1]), s[:k], v.T]
 
 
-def require_room_for_svd(side: int, dtype: np.dtype, *, vectors: bool, remedy: str = "") -> None:
-    """Raise a `MemoryError` if no worker could decompose a triangle of this ``side``."""
+def require_room_for_svd(a: Array, dtype: np.dtype, *, vectors: bool, remedy: str) -> None:
+    """Raise if no worker could decompose the triangular factor of ``a``."""
+    side = as_count(None, a.shape)
     # The triangle and LAPACK's copy; for the vectors also both sets, and LAPACK's workspace.
     copies = 7 if vectors else 2
-    remedy += ", or ask for the values alone, with compute_uv=False" if vectors else ""
+    if vectors and not (is_on_gpu(a) and side > LARGEST_SIDE["gesvd"]):
+        remedy += ", or ask for the values alone, with compute_uv=False"
     work = f"the SVD of the {side} x {side} triangular factor"
-    require_room(copies * side**2 * dtype.itemsize, work, remedy)
+    require_one_task(a, "gesvd", side, copies * side**2 * dtype.itemsize, work, remedy)
 
 
 def as_count(k: Any, shape: tuple[int, ...]) -> int:
@@ -154,6 +157,7 @@ def svd(
     ------
     numpy.linalg.LinAlgError
         When computed, if ``a`` holds NaN or infinity, or if ``passes`` do not reach ``tol``.
+        At the call, if the direct method gets a shorter side above 18,900 on a GPU.
     MemoryError
         If the client's workers are too small for the triangle.
 
@@ -184,9 +188,7 @@ def svd(
     else:
         a = a.astype(dtype)
         if 0 not in a.shape:
-            require_room_for_svd(
-                as_count(None, a.shape), dtype, vectors=compute_uv, remedy=other_methods(iteration)
-            )
+            require_room_for_svd(a, dtype, vectors=compute_uv, remedy=other_methods(iteration))
         if is_small_batch(a.shape, m * n, budget):
             results = _in_one_task(Place.of(a.shape), a, k, compute_uv, budget)
         else:

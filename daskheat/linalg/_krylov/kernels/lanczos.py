@@ -15,6 +15,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.passes import Block, Share
 from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width, block_width
@@ -70,7 +71,7 @@ def _without(rows: Chunk, basis: Chunk) -> Chunk:
 
 
 def _norms(rows: Chunk) -> Chunk:
-    return (abs(rows) ** 2).sum(axis=1) ** 0.5
+    return reduce_along(abs(rows) ** 2, "sum", 1) ** 0.5
 
 
 @one_blas_thread()

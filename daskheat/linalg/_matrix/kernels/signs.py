@@ -8,6 +8,7 @@ first of them counts.
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.reductions import first_true, reduce_along
 
 # A vector's error is about epsilon times the largest value, over the gap to the nearest other.
 # Ties were seen to differ by up to 8 such errors in double precision, and 3 in single.
@@ -46,13 +47,14 @@ def first_from(vectors: Chunk, least: Chunk) -> Chunk:
     xp, large = namespace(vectors), abs(vectors) >= least
     if not vectors.shape[-1]:
         return vectors.sum(axis=-1, keepdims=True)
-    first = xp.take_along_axis(vectors, large.argmax(axis=-1)[..., None], axis=-1)
-    return xp.where(large.any(axis=-1, keepdims=True), first, vectors.dtype.type(0))
+    first = xp.take_along_axis(vectors, first_true(large)[..., None], axis=-1)
+    return xp.where(reduce_along(large, "any", -1, keepdims=True), first, vectors.dtype.type(0))
 
 
 def deciding_entries(vectors: Chunk, margins: Chunk) -> Chunk:
     """Return, as a column, each row's first entry that ties with its largest."""
-    return first_from(vectors, abs(vectors).max(axis=-1, keepdims=True) * (1 - margins[..., None]))
+    largest = reduce_along(abs(vectors), "max", -1, keepdims=True)
+    return first_from(vectors, largest * (1 - margins[..., None]))
 
 
 def phases_of(entries: Chunk) -> Chunk:

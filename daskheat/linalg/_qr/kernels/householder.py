@@ -9,6 +9,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.cuda import column_scales
+from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import regular, spans
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, identity
@@ -74,7 +75,7 @@ def factor(spec: TileSpec, is_root: bool, *chunks: Chunk) -> Reflector:
     if bool(xp.isfinite(reflector.r).all() & xp.isfinite(reflector.t).all()):
         return reflector
     tile = build_tile(spec, *chunks)
-    bad = ~xp.isfinite(tile).all(axis=0)
+    bad = ~reduce_along(xp.isfinite(tile), "all")
     reflector = _factor(xp.asfortranarray(xp.where(bad, xp.zeros_like(tile), tile / _HEADROOM)))
     r = reflector.r * _HEADROOM
     if not bool(bad.any()):
@@ -168,7 +169,7 @@ def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> 
             if first_nan is not None:
                 xp = namespace(rows)
                 rows[...] = xp.where(
-                    (rows[first_nan:] != 0).any(axis=0), xp.full_like(rows, np.nan), rows
+                    reduce_along(rows[first_nan:] != 0, "any"), xp.full_like(rows, np.nan), rows
                 )
                 filled = range(len(tile))
             for v, t in reversed(_blocks(reflector, spec.dtype)):

@@ -10,6 +10,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.linalg._matrix.kernels.regions import Region
@@ -49,7 +50,7 @@ def _gram_schmidt(columns: Chunk) -> Chunk:
     Modified Gram-Schmidt gives an R as good as Householder's, whatever the rank.
     """
     xp, n = namespace(columns), columns.shape[1]
-    sizes = xp.maximum(abs(columns).max(axis=0), np.finfo(float).tiny)
+    sizes = xp.maximum(reduce_along(abs(columns), "max"), np.finfo(float).tiny)
     columns /= sizes
     r = xp.zeros((n, *columns.shape[1:]), columns.dtype)
     for i in range(n):
@@ -100,7 +101,7 @@ def _project_with_gaps(q: Chunk, b: Chunk, present: Chunk) -> tuple[Chunk, ...]:
 
 
 def _with_gaps(a: Chunk, q: Chunk, r: Chunk, b: Chunk, present: Chunk) -> Summary:
-    xp, n, count = namespace(b), len(r), present.sum(axis=0)
+    xp, n, count = namespace(b), len(r), reduce_along(present, "sum")
     upper, z, rss, is_hard = _project_with_gaps(q, b, present)
     is_empty, zero = count == 0, b.dtype.type(0)
     own = xp.where(is_empty, zero, r.T @ upper)

@@ -8,6 +8,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.reductions import reduce_along
 from daskheat.indexing.cuts import ceil_div
 from daskheat.windows.kernels import window_view
 from daskheat.windows.rolling.kernels.summaries import Spread, Statistic, Total
@@ -84,9 +85,9 @@ def _collapse(stat: Statistic, rows: Chunk, weight: int, raw: bool) -> Chunk:
         return backend(rows).row_sums(rows)
     if length > _LONG_ROW and not isinstance(stat, Spread) and stat.dtype.kind in "biuf":
         if isinstance(stat, Total):
-            return rows.sum(axis=-1)
+            return reduce_along(rows, "sum", -1)
         if not stat.skips_nan:
-            return getattr(rows, stat.name)(axis=-1)
+            return reduce_along(rows, stat.name, -1)
     # Merge neighbours until one is left; an odd one out waits in `spare`.
     spare, spare_weight = None, 0
     while True:

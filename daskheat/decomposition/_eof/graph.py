@@ -122,7 +122,9 @@ def _anomalies(
         shared = means.read(range(1), columns), factors.read(range(1), columns)
         for i, rows in enumerate(spans(chunks[0])):
             graph.add("eof-centre", (i, j), kernels.anomalies, data.read(rows, columns), *shared)
-    graph.cut_at_once("eof-cut")
+    if not budget.holds(2 * a.size):
+        # A chunk that was spilled is then read once. In memory it would only add tasks.
+        graph.cut_at_once("eof-cut")
     return graph.array("eof-centre", chunks, meta_like(a, dtype))
 
 

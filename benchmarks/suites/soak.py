@@ -1,4 +1,6 @@
-"""Factorizations and stencils on two workers, one of which dies, arrives or retires on the way.
+"""Factorizations and stencils on two workers, while one dies, freezes, arrives or retires.
+
+A worker that dies is restarted. One that freezes is killed a little later, and none replaces it.
 
 A seeded draw picks the work, the fault, and its moment within the time that the work takes
 undisturbed. ``right`` counts the answers that agree with NumPy's to 1e-9 of their largest entry.
@@ -23,6 +25,7 @@ from benchmarks.workers import persist_on, running_on, worker_processes
 
 RUNS, WORKERS, SIDE, CHUNK = 50, 2, 2_560, 400
 _STEPS, _PATIENCE_SECONDS, _TOLERANCE = 40, 120, 1e-9
+_FROZEN_SECONDS = 0.7
 
 
 def _positive_qr(a: np.ndarray) -> list[np.ndarray]:
@@ -61,6 +64,10 @@ WORK = [
     Work(lambda a: [dh.linalg.cholesky(a + a.T)], lambda a: [np.linalg.cholesky(a + a.T)]),
     Work(lambda a: [dh.resplit(dh.resplit(a, 0, 16), 1, 16)], lambda a: [a]),
     Work(lambda a: [dh.stencil(_diffuse, a, {0: 1}, "periodic", steps=_STEPS)], _diffused),
+    Work(
+        lambda a: [dh.stencil(_diffuse, a, {0: 1}, "periodic", steps=_STEPS, steps_per_exchange=4)],
+        _diffused,
+    ),
 ]
 
 
@@ -80,8 +87,19 @@ def _kill(client: Client, pid: int) -> None:
         time.sleep(0.02)
 
 
+def _freeze(client: Client, pid: int) -> None:
+    [(name, nanny)] = [item for item in client.cluster.workers.items() if item[1].pid == pid]
+    # This keeps the nanny from starting a new worker, whose arrival would end a hang.
+    nanny.close_gracefully()
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(_FROZEN_SECONDS)
+    _kill(client, pid)
+    client.sync(client.cluster.scale_down, [name])
+
+
 FAULTS: list[Callable[[Client, int], None]] = [
     _kill,
+    _freeze,
     lambda client, _: _scale(client, WORKERS + 1),
     lambda client, _: _scale(client, WORKERS - 1),
 ]

@@ -16,6 +16,7 @@ from daskheat.backends.copies import Placements, take
 from daskheat.core.adapter import Array, Results, TaskRef, chunk_size_limit, meta_like, tokenize
 from daskheat.core.kinds import kind_met
 from daskheat.core.layers import Key, Layers
+from daskheat.core.recovery import guard_clusters
 from daskheat.core.workers import current_workers
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.pieces import Index, worth_cutting
@@ -76,6 +77,7 @@ class Graph:
     """
 
     def __init__(self, inputs: Iterable[Array | Results], *parameters: Any) -> None:
+        guard_clusters()
         self._inputs = list(inputs)
         known = [(x.name, x.chunks, x.dtype) if isinstance(x, Array) else x for x in self._inputs]
         self._token = tokenize(known, *parameters)

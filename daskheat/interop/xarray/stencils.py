@@ -41,7 +41,7 @@ class ArrayStencils:
         first_step: int = 0,
         steps_per_exchange: int | str = "auto",
         every: int | None = None,
-        check: bool = False,
+        check: bool | None = None,
         step_dim: Hashable = "step",
         **kwargs: Any,
     ) -> xr.DataArray:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -24,7 +25,7 @@ from daskheat.windows.arguments import as_of_now, parameter_names
 from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.boundaries import Depths, Sides
 from daskheat.windows.halo.plan import PaddedAxis
-from daskheat.windows.stencil.check import check_reach
+from daskheat.windows.stencil.check import check_reach, screen_reach
 from daskheat.windows.stencil.graph import Operand, add_rounds
 from daskheat.windows.stencil.kernels import Scheme
 from daskheat.windows.stencil.plan import DEVICE, HOST, plan_stencil
@@ -44,7 +45,7 @@ def stencil(
     first_step: int = 0,
     steps_per_exchange: int | str = "auto",
     every: int | None = None,
-    check: bool = False,
+    check: bool | None = None,
     **kwargs: Any,
 ) -> Any:
     """Apply ``func`` ``steps`` times, with the ghost cells refilled before each.
@@ -81,8 +82,10 @@ def stencil(
         Give the states after steps ``every``, ``2 * every`` and so on, along a new first axis.
         Steps after the last of them are not taken.
     check : bool, optional
-        Try ``func`` now, on small blocks of made-up values, and raise a `ValueError` if it reads
-        further than ``depth``. Nothing of ``x`` is computed.
+        How to look for reads further than ``depth``, which are a `ValueError`. By default a copy
+        of ``func`` is tried now on a few small blocks of made-up values and, if that leaves a
+        doubt, on the true ones when they are computed. ``True`` makes many more trials now, and
+        also refuses a ``func`` that draws noise or cannot be tried. ``False`` makes none.
     **kwargs
         Passed to ``func`` whole, in every call. Arrays that go with the cells belong in ``fields``.
 
@@ -133,7 +136,7 @@ def stencil(
     else:
         per_exchange = as_int(steps_per_exchange, "steps_per_exchange", 1)
     every = None if every is None else as_int(every, "every", 1)
-    check, coupled = as_flag(check, "check"), isinstance(x, tuple)
+    check, coupled = None if check is None else as_flag(check, "check"), isinstance(x, tuple)
     operands = [
         _padded(array, first, depths, own, "boundary" if i < count else "field_boundary")
         for i, (array, own) in enumerate(zip([*arrays, *fields], sides, strict=True))
@@ -158,6 +161,8 @@ def stencil(
     scheme = Scheme(metas, axes[:count], constants[:count], plan.tile, takes_step, coupled)
     if check:
         check_reach(func, scheme, operands, numbers)
+    elif check is None:
+        scheme = replace(scheme, check=screen_reach(func, scheme, operands, numbers))
     graph = Graph(
         [*inputs, *(values for own in profiles for values in own.values())],
         *("stencil", func, axes, constants, count, coupled, first_step, len(numbers), every, plan),

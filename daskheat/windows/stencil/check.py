@@ -1,25 +1,27 @@
-"""Finding out, before any work, whether a stencil's function reads further than its depth.
+"""Finding out whether a stencil's function reads further than its depth.
 
-The function takes one step on a block with wide margins, and one on the same block cut down to
-the depth. If it keeps to the depth, both give the same inner cells.
+`check_reach` refuses whatever looks wrong on made-up values. `screen_reach`, the default, must
+never refuse a correct function: one may draw noise, or read as far as a velocity carries it. So it
+refuses only a fixed reach, and leaves each doubt to a `DataCheck`, which sees the true values.
 """
 
 import math
+import pickle
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
-from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.placeholder import Placeholder
 from daskheat.windows.halo.plan import CONSTANT
 from daskheat.windows.stencil.graph import Operand
-from daskheat.windows.stencil.kernels import Scheme, take_step
-
-_Widths = Sequence[tuple[int, int]]
+from daskheat.windows.stencil.kernels import Scheme
+from daskheat.windows.stencil.trials import Trial, Widths, without
 
 # The cells beyond the depth and the inner cells, on each of 1, 2, 3 or more axes that are tried.
 _SIDES = ((96, 9), (24, 9), (8, 5), (2, 3))
@@ -27,63 +29,69 @@ _SIDES = ((96, 9), (24, 9), (8, 5), (2, 3))
 _CELLS, _FEWEST_TRIALS, _MOST_TRIALS = 2**21, 6, 96
 # A whole axis up to this length is tried at its true length, as it may hold components.
 _COMPONENTS = 64
-# A difference up to so many epsilons of the largest cell is rounding.
-_ROUNDING = 16
+# Noise passes each repeat with a chance of a half at most.
+_REPEATS = 32
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """One step of the function, on blocks that have ``widths`` around their inner cells."""
+class _Sort(NamedTuple):
+    """The range of made-up floats, and that of integers. Without a range they are 0 or 1."""
 
-    func: Callable[..., Any]
-    scheme: Scheme
-    blocks: Sequence[np.ndarray]
-    widths: _Widths
-    step: int
-    #: Whether the blocks hold NaN, which a running sum or a transform may spread anywhere.
-    has_gaps: bool = False
+    floats: tuple[float, float] | None
+    integers: tuple[int, int] | None
+    #: The share of ones within the depth, and beyond it.
+    ones: tuple[float, float] = (0.5, 0.5)
 
-    def inner(self, kept: _Widths) -> list[Chunk]:
-        """Return the inner cells after a step on blocks that are cut down to ``kept``."""
-        spare = [(a - c, b - d) for (a, b), (c, d) in zip(self.widths, kept, strict=True)]
-        xp, count = namespace(self.scheme.metas[0]), len(self.scheme.axes)
-        blocks = [xp.asarray(_without(block, spare).copy()) for block in self.blocks]
-        fields = [backend(block).protected(block) for block in blocks[count:]]
-        stepped = take_step(self.func, self.scheme, blocks[:count], fields, self.step)
-        return [_without(block, kept).copy() for block in stepped]
 
-    def agrees(self, kept: _Widths, wide: Sequence[Chunk]) -> bool:
-        """Tell whether ``kept`` gives the cells that the whole blocks gave, up to rounding."""
-        try:
-            narrow = self.inner(kept)
-        except Exception:  # It took the same values in a larger block, so it lacks cells.
-            return False
-        for number, (a, b) in enumerate(zip(wide, narrow, strict=True)):
-            b = namespace(a).where((a != a) | (b != b), a, b) if self.has_gaps else b
-            gap = _gap(a, b)
-            if gap and not (a.dtype.kind in "fc" and self._is_rounding(gap, number, a)):
-                return False
-        return True
+_SORTS = (
+    _Sort((0.5, 1.5), None),
+    _Sort((-2, 2), (0, 100), (0.35, 0.35)),
+    _Sort(None, (-100, 100)),
+    _Sort((0, 1000), (0, 4)),
+    _Sort((0, 1), None, (0.2, 0.2)),
+    _Sort((-1e-3, 1e-3), (0, 100)),
+)
+# Values so small that a function which reads as far as they say stays near the cell.
+# A dilation shows its reach only on an empty mask, and an erosion on a full one.
+_SMALL_SORTS = tuple(
+    _Sort((5e-4, 1.5e-3), None, ones) for ones in ((0.5, 0.5), (0.2, 0.8), (0, 1), (1, 0), (1, 1))
+)
 
-    def _is_rounding(self, gap: float, number: int, wide: Chunk) -> bool:
-        """Allow for running sums and transforms, whose last digits depend on the whole block."""
-        xp, eps = namespace(wide), float(np.finfo(wide.dtype).eps)
-        largest = float(xp.where(xp.isfinite(wide), abs(wide), 0).max())
-        if gap <= _ROUNDING * eps * largest or gap > 4 * math.sqrt(eps) * largest:
-            return gap <= _ROUNDING * eps * largest
-        # In between, compare with what a change in the last digits of the input does.
-        rng = np.random.default_rng(0)
-        nudged = [
-            (x * (1 + _ROUNDING * eps * rng.uniform(-1, 1, x.shape))).astype(x.dtype)
-            if x.dtype.kind in "fc"
-            else x
-            for x in self.blocks
+
+class _Trials:
+    """Makes trials on made-up values. ``whole`` has the lengths of the axes that are not tried."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        scheme: Scheme,
+        operands: Sequence[Operand],
+        whole: Mapping[int, int],
+    ) -> None:
+        self._func, self._scheme, self._operands, self._whole = func, scheme, operands, whole
+        self.rng, self.depths = np.random.default_rng(0), [x.depth for x in operands[0].axes]
+        tried = len(self.depths) - len(whole)
+        self.margin, self.inner = _sides(tried)
+        #: A lone edge cell often agrees by chance, so a line needs this many times the trials.
+        self.repeats = 4 if tried == 1 and math.prod(whole.values()) < self.inner else 1
+        has_masks = any(x.array.dtype.kind not in "fc" for x in operands)
+        self.small_sorts = _SMALL_SORTS if has_masks else _SMALL_SORTS[:2]
+
+    def make(self, sorts: Sequence[_Sort], step: int, margin: int | None = None) -> Trial:
+        """Return a trial with a sort of values for each array, or one for all."""
+        rng, whole, margin = self.rng, self._whole, margin or self.margin
+        # Odd and even sizes and offsets, so that no shift wraps around to a permitted cell.
+        widths = [
+            (0, 0) if a in whole else (before + margin + int(rng.integers(2)), after + margin)
+            for a, (before, after) in enumerate(self.depths)
         ]
-        try:
-            noise = _gap(wide, replace(self, blocks=nudged).inner(self.widths)[number])
-        except Exception:  # The function takes only exact values, so it does not round them.
-            return False
-        return gap <= 8 * noise
+        inner = self.inner + int(rng.integers(2))
+        shape = [whole.get(a, inner + sum(pair)) for a, pair in enumerate(widths)]
+        beyond = np.ones(shape, bool)
+        without(beyond, np.subtract(widths, self.depths).tolist())[...] = False
+        blocks = [
+            _made_up(rng, x, beyond, sorts[i % len(sorts)]) for i, x in enumerate(self._operands)
+        ]
+        return Trial(self._func, self._scheme, blocks, widths, step)
 
 
 def check_reach(
@@ -91,19 +99,11 @@ def check_reach(
 ) -> None:
     """Raise a `ValueError` if ``func`` needs more cells than the depth of ``operands``."""
     if isinstance(scheme.metas[0], Placeholder):  # This process has no GPU.
-        scheme = replace(scheme, metas=tuple(meta.values for meta in scheme.metas))
-    first, axes = operands[0].array, operands[0].axes
-    # An axis without depth that is one chunk arrives whole, so func may read all of it.
-    whole = {
-        number: axis.length
-        for number, axis in enumerate(axes)
-        if not any(axis.depth) and max(first.chunks[number]) == axis.length
-    }
-    shortened = {number: n if n <= _COMPONENTS else 8 for number, n in whole.items()}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        error = _try(func, scheme, operands, steps, shortened)
-        if error and shortened != whole:
+        scheme = _on_host(scheme)
+    whole = _whole_axes(operands[0])
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        error = _try(func, scheme, operands, steps, _shortened(whole))
+        if error and _shortened(whole) != whole:
             error = _try(func, scheme, operands, steps, whole)
     if error:
         raise ValueError(
@@ -120,118 +120,229 @@ def _try(
     whole: dict[int, int],
 ) -> Exception | None:
     """Make the trials. Return the first error of ``func`` if it refused all their values."""
-    depths = [axis.depth for axis in operands[0].axes]
-    margin, inner = _SIDES[min(max(len(depths) - len(whole), 1), len(_SIDES)) - 1]
-    cells = math.prod(whole.get(a, inner + 2 * margin + sum(d)) for a, d in enumerate(depths))
+    trials, errors = _Trials(func, scheme, operands, whole), []
+    rng, depths, side = trials.rng, trials.depths, trials.inner + 2 * trials.margin
+    cells = math.prod(whole.get(a, side + sum(pair)) for a, pair in enumerate(depths))
     count = min(max(_CELLS // cells, _FEWEST_TRIALS), _MOST_TRIALS)
-    numbers = _step_numbers(steps, count) if scheme.takes_step else [steps.start]
-    rng, errors = np.random.default_rng(0), []
-    for number in range(count):
-        # Odd and even sizes and offsets, so that no shift wraps around to a permitted cell.
-        widths = [
-            (0, 0) if a in whole else (before + margin + int(rng.integers(2)), after + margin)
-            for a, (before, after) in enumerate(depths)
-        ]
-        shape = [whole.get(a, inner + number % 2 + sum(pair)) for a, pair in enumerate(widths)]
+    for number, step in enumerate(_step_numbers(steps, count)):
         # First all arrays get values of one sort, then each its own.
-        sorts = [number if number < _FEWEST_TRIALS else int(rng.integers(60)) for _ in operands]
-        blocks = [_made_up(rng, x, shape, sort) for x, sort in zip(operands, sorts, strict=True)]
-        if has_gaps := number % _FEWEST_TRIALS == _FEWEST_TRIALS - 1 and number > _FEWEST_TRIALS:
-            blocks[0] = _with_gaps(rng, blocks[0])
-        trial = _Trial(func, scheme, blocks, widths, numbers[number % len(numbers)], has_gaps)
+        sorts = [number] if number < len(_SORTS) else rng.integers(len(_SORTS), size=len(operands))
+        trial = trials.make([_SORTS[i] for i in sorts], step)
+        first, *others = trial.blocks
+        if number % len(_SORTS) == 5 and number > len(_SORTS) and first.dtype.kind in "fc":
+            # A function that fills gaps may read further at them.
+            first = np.where(rng.random(first.shape) < 0.2, np.nan, first)
+            trial = replace(trial, blocks=[first, *others], has_gaps=True)
         try:
-            wide = trial.inner(widths)
+            wide = trial.inner(trial.widths)
         except Exception as error:  # The values may lie outside its domain.
             errors.append(error)
             continue
-        if not trial.agrees(depths, wide):
-            raise ValueError(_diagnosis(trial, wide, depths))
+        if trial.agrees(depths, wide):
+            continue
+        if trial.agrees(trial.widths, wide):
+            raise _too_far(trial, depths, trial.reach(wide, depths))
+        raise ValueError(
+            "func gave two results for the same block, so the result would depend on the "
+            "chunks; keep no state in it, pass random numbers as fields, and set every cell "
+            "that is no further out than depth"
+        )
     return errors[0] if len(errors) == count else None
 
 
+def screen_reach(
+    func: Callable[..., Any], scheme: Scheme, operands: Sequence[Operand], steps: range
+) -> "DataCheck | None":
+    """Raise a `ValueError` if ``func`` surely reads too far. If it may, return a later check."""
+    whole = _whole_axes(operands[0])
+    if len(whole) == operands[0].array.ndim:
+        return None
+    trials = _Trials(_copy_of(func), _on_host(scheme), operands, _shortened(whole))
+    sorts = (*trials.small_sorts, *_SORTS[1:4]) * trials.repeats
+    is_cleared, doubtful = False, set()
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        for number, step in enumerate(_step_numbers(steps, len(sorts))):
+            with suppress(Exception):  # It may need a GPU, or values from its own domain.
+                # One wide margin is enough to see a function that leaves small blocks alone.
+                trial = trials.make([sorts[number]], step, 2 if number else None)
+                wide = trial.inner(trial.widths)
+                if not trial.agrees(trials.depths, wide):
+                    doubtful.add(step)
+                    break
+                # Results that are all NaN, or all alike, agree however far func reads.
+                is_cleared = is_cleared or all(map(_varies, wide))
+        for step in doubtful:
+            if error := _fixed_reach(trials, step):
+                raise error
+    if is_cleared and not doubtful:
+        return None
+    return DataCheck(tuple(whole), tuple(sorted({steps[0], steps[-1], *doubtful})))
+
+
+def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:
+    """Return an error if the function reads too far on small values, and no further on others."""
+    depths, rng = trials.depths, trials.rng
+    for sort in trials.small_sorts * 2 * trials.repeats:
+        with suppress(Exception):
+            trial = trials.make([sort], step)
+            wide = trial.inner(trial.widths)
+            if trial.agrees(depths, wide):
+                continue
+            # Noise shows when the margin changes, even if the function seeds it.
+            if not trial.agrees([(max(a - 1, 0), max(b - 1, 0)) for a, b in trial.widths], wide):
+                return None
+            reach = trial.reach(wide, depths)
+            # One trial can fall a cell short, if the function picks among the values it reads.
+            enough = np.minimum(np.add(reach, 1), trial.widths)
+            if all(
+                any(trial.differences(wide, trial.inner(depths)))
+                and trial.agrees(rng.integers(enough, trial.widths, endpoint=True).tolist(), wide)
+                for _ in range(_REPEATS)
+            ) and all(_keeps_to(trials.make([x], step), enough) for x in _SORTS):
+                return _too_far(trial, depths, reach)
+    return None
+
+
+def _keeps_to(trial: Trial, reach: np.ndarray) -> bool:
+    return trial.agrees(np.minimum(reach, trial.widths).tolist(), trial.inner(trial.widths))
+
+
+@dataclass(frozen=True)
+class DataCheck:
+    """Tries the function on the true values, in the middle tile and in a few of the ``steps``.
+
+    The cells beyond the depth are shuffled. The block keeps its shape, and so any seeded noise.
+    """
+
+    whole: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def __call__(
+        self,
+        func: Callable[..., Any],
+        scheme: Scheme,
+        tile: Sequence[range],
+        blocks: Sequence[Chunk],
+        step: int,
+    ) -> None:
+        """Raise a `ValueError` if ``func`` reads too far in the padded ``blocks`` of ``tile``."""
+        axes = scheme.axes[0]
+        middle = (axis.length // 2 in cells for axis, cells in zip(axes, tile, strict=True))
+        if step not in self.steps or not all(middle):
+            return
+        margin, most = _sides(len(axes) - len(self.whole))
+        depths, unused, margins = [axis.depth for axis in axes], [], []
+        for number, (n, depth) in enumerate(zip(blocks[0].shape, depths, strict=True)):
+            cells = 0 if number in self.whole else max(n - sum(depth), 0)
+            spare = max(cells - max(1, min(most, cells // 3)), 0)
+            halves = spare // 2, spare - spare // 2
+            margins.append((min(halves[0], margin), min(halves[1], margin)))
+            unused.append((max(halves[0] - margin, 0), max(halves[1] - margin, 0)))
+        widths = np.add(margins, depths).tolist()
+        blocks = [without(block, unused) for block in blocks]
+        trial = Trial(_copy_of(func), scheme, blocks, widths, step, True, np.finfo("f4").eps.item())
+        reads_too_far = False
+        with suppress(Exception), np.errstate(all="ignore"):
+            reads_too_far = _reads_margins(trial, margins)
+        if reads_too_far:
+            raise _too_far(trial, depths, depths)
+
+
+def _reads_margins(trial: Trial, margins: Widths) -> bool:
+    """Tell whether shuffling the ``margins`` always changes the inner cells more than noise."""
+    rng, xp = np.random.default_rng(0), namespace(trial.blocks[0])
+    shuffled = [block.copy() for block in trial.blocks]
+    for axis in (axis for axis, pair in enumerate(margins) if any(pair)):
+        # One cycle through all cells, so that none keeps its place.
+        cycle = rng.permutation(shuffled[0].shape[axis])
+        order = xp.asarray(np.roll(cycle, 1)[np.argsort(cycle)])
+        shuffled = [block[(*[slice(None)] * axis, order)] for block in shuffled]
+    for block, original in zip(shuffled, trial.blocks, strict=True):
+        without(block, margins)[...] = without(original, margins)
+    both, wide = (trial, replace(trial, blocks=shuffled)), trial.inner(trial.widths)
+    for _ in range(_REPEATS):
+        # In a random order, so that a function which counts its calls is like one with noise.
+        found = {
+            i: trial.differences(wide, both[i].inner(trial.widths)) for i in rng.permutation(2)
+        }
+        if not any(gap > 2 * noise for noise, gap in zip(found[0], found[1], strict=True)):
+            return False
+    return True
+
+
+def _copy_of(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Return ``func`` as a worker would get it, so that trials leave the caller's state alone."""
+    with suppress(Exception):
+        func = pickle.loads(cloudpickle.dumps(func))
+    return func
+
+
+def _on_host(scheme: Scheme) -> Scheme:
+    return replace(scheme, metas=tuple(np.empty(0, meta.dtype) for meta in scheme.metas))
+
+
+def _whole_axes(first: Operand) -> dict[int, int]:
+    """Return the lengths of the axes that arrive whole, so that func may read all of them."""
+    return {
+        number: axis.length
+        for number, axis in enumerate(first.axes)
+        if not any(axis.depth) and max(first.array.chunks[number]) == axis.length
+    }
+
+
+def _shortened(whole: Mapping[int, int]) -> dict[int, int]:
+    return {number: n if n <= _COMPONENTS else 8 for number, n in whole.items()}
+
+
+def _sides(tried_axes: int) -> tuple[int, int]:
+    return _SIDES[min(max(tried_axes, 1), len(_SIDES)) - 1]
+
+
+def _varies(cells: np.ndarray) -> bool:
+    values = cells[cells == cells]
+    return bool((values != values[:1]).any())
+
+
 def _step_numbers(steps: range, count: int) -> list[int]:
-    """Return at most ``count`` of ``steps``: the first ones, and others up to the last."""
+    """Return ``count`` of ``steps``: the first ones, and others up to the last."""
     if len(steps) <= count:
-        return list(steps)
+        return [steps[i % len(steps)] for i in range(count)]
     later = np.linspace(count // 2, len(steps) - 1, count - count // 2)
     return [*steps[: count // 2], *(steps[round(at)] for at in later)]
 
 
 def _made_up(
-    rng: np.random.Generator, operand: Operand, shape: Sequence[int], sort: int
+    rng: np.random.Generator, operand: Operand, beyond: np.ndarray, sort: _Sort
 ) -> np.ndarray:
-    """Return a block of positive, signed, binary, large or small values, by ``sort``."""
-    dtype = operand.array.dtype
+    """Return a block of the operand's dtype, and the shape of the mask ``beyond`` the depth."""
+    dtype, (floats, integers, ones) = operand.array.dtype, sort
     # A field that is broadcast along an axis is the same however far func reads along it.
     sides = [
         1 if n < axis.length and not {CONSTANT, "odd"} & set(axis.rules) else side
-        for side, n, axis in zip(shape, operand.array.shape, operand.axes, strict=True)
+        for side, n, axis in zip(beyond.shape, operand.array.shape, operand.axes, strict=True)
     ]
 
-    def draw() -> np.ndarray:
-        if dtype.kind not in "fc":
-            low, high = ((0, 2), (0, 100), (-100 * (dtype.kind == "i"), 100), (0, 4))[sort % 4]
-            return rng.integers(low, 2 if dtype.kind == "b" else high, sides)
-        bottom, top = ((0.5, 1.5), (-2, 2), (0, 2), (0, 1000), (0, 1), (-1e-3, 1e-3))[sort % 6]
-        drawn = rng.uniform(bottom, top, sides)
-        return np.floor(drawn) if sort % 6 == 2 else drawn
+    def draw() -> Any:
+        if dtype.kind in "fc" and floats:
+            return rng.uniform(*floats, sides)
+        if dtype.kind not in "fcb" and integers:
+            return rng.integers(integers[0] * (dtype.kind == "i"), integers[1], sides)
+        return (rng.random(sides) < np.take(ones, beyond[tuple(map(slice, sides))])).astype(int)
 
     values = draw() + 1j * draw() if dtype.kind == "c" else draw()
-    return np.broadcast_to(np.asarray(values).astype(dtype), shape)
+    return np.broadcast_to(np.asarray(values).astype(dtype), beyond.shape)
 
 
-def _with_gaps(rng: np.random.Generator, block: np.ndarray) -> np.ndarray:
-    """Return the block with some NaN, at which a function that fills gaps may read further."""
-    return (
-        np.where(rng.random(block.shape) < 0.2, np.nan, block)
-        if block.dtype.kind in "fc"
-        else block
-    )
-
-
-def _diagnosis(trial: _Trial, wide: Sequence[Chunk], depths: _Widths) -> str:
-    """Say along which axes ``func`` reads too far, and how far if that can be told."""
-    if not trial.agrees(trial.widths, wide):
-        return (
-            "func gave two results for the same block, so the result would depend on the "
-            "chunks; keep no state in it, pass random numbers as fields, and set every cell "
-            "that is no further out than depth"
-        )
-    faults, widths = [], list(trial.widths)
-    for axis, depth in enumerate(depths):
-        for end, word in enumerate(("before", "after")):
-            needed = _needed(trial, wide, axis, end, depth[end])
-            if needed > depth[end]:
-                known = needed < widths[axis][end] - 1
-                far = f"at least {needed} cells" if known else "far"
-                faults.append(f"{far} {word} a cell along axis {axis}, where depth is {depth[end]}")
+def _too_far(trial: Trial, depths: Widths, reach: Widths) -> ValueError:
+    """Return an error that says along which axes ``func`` reads too far, and how far."""
+    faults = []
+    for axis, end in np.argwhere(np.greater(reach, depths)).tolist():
+        needed, word = reach[axis][end], ("before", "after")[end]
+        far = f"at least {needed} cells" if needed < trial.widths[axis][end] - 1 else "far"
+        faults.append(f"{far} {word} a cell along axis {axis}, where depth is {depths[axis][end]}")
     when = f" in step {trial.step}" if trial.scheme.takes_step else ""
     where = f": {'; '.join(faults)}" if faults else f" {tuple(depths)}"
-    return (
+    return ValueError(
         f"func reads further than depth{when}{where}. Pass a larger depth, and let func depend on "
         "neither the size of a block nor its place"
     )
-
-
-def _needed(trial: _Trial, wide: Sequence[Chunk], axis: int, end: int, depth: int) -> int:
-    """Return the fewest cells, from ``depth`` on, that one side of one axis must keep."""
-    kept, (before, after) = list(trial.widths), trial.widths[axis]
-    for width in range(depth, trial.widths[axis][end]):
-        kept[axis] = (before, width) if end else (width, after)
-        if trial.agrees(kept, wide):
-            return width
-    return trial.widths[axis][end]
-
-
-def _without(block: Chunk, widths: _Widths) -> Chunk:
-    cuts = (slice(a, n - b) for (a, b), n in zip(widths, block.shape, strict=True))
-    return block[(*cuts, ...)]
-
-
-def _gap(a: Chunk, b: Chunk) -> float:
-    """Return the largest difference: infinite if it is no number, and none between two NaNs."""
-    differs = (a != b) & ((a == a) | (b == b))
-    if a.dtype.kind not in "fc":
-        return math.inf if differs.any() else 0.0
-    gap = float(namespace(a).where(differs, abs(a - b), 0).max())
-    return math.inf if math.isnan(gap) else gap

@@ -37,6 +37,8 @@ class Scheme:
     tile: tuple[int, ...]
     takes_step: bool
     returns_tuple: bool
+    #: Sees ``func``, this scheme, a tile, its blocks and the step's number before each step.
+    check: Callable[..., None] | None = None
 
     def frames(self, axis: int, cells: range, steps: int) -> tuple[Frame, ...]:
         """Return what a block holds along ``axis`` before each step, to end with ``cells``."""
@@ -100,6 +102,8 @@ def _advance_tile(
         else:
             state = [rebuild_block(x, list(map(crop, held, frames))) for x in padded[:count]]
         fields = [_read_only(field, held, frames) for field in padded[count:]]
+        if scheme.check:
+            scheme.check(func, scheme, tile, [*state, *fields], step)
         state = take_step(func, scheme, state, fields, step)
         previous = frames
     inner = tuple(crop(f, (span,)).pieces[0].source for f, span in zip(previous, tile, strict=True))

@@ -29,7 +29,7 @@ def test_snapshots_are_labelled_with_the_steps_taken():
 @pytest.mark.parametrize("data", [U, DATA], ids=["array", "dataset"])
 def test_a_run_goes_on_from_its_last_snapshot(data):
     def run(start, **options):
-        return start.heat.stencil(drift, {"x": 1}, "odd", every=2, step_dim="n", **options)
+        return start.heat.stencil(drift, 1, "odd", every=2, step_dim="n", **options)
 
     later = run(run(data, steps=4).isel(n=-1), steps=4, first_step=4)
     xr.testing.assert_identical(later, run(data, steps=8).sel(n=[6, 8]))
@@ -88,3 +88,9 @@ def test_bad_arguments(data, boundary, options, words):
 def test_the_new_dimension_takes_no_variables_name():
     with pytest.raises(ValueError, match="step_dim 'k'"):
         DATA.heat.stencil(drift, {"x": 1}, 0, every=1, step_dim="k")
+
+
+@pytest.mark.parametrize("data", [U, DATA], ids=["array", "dataset"])
+def test_a_depth_along_the_wrong_dimension_is_refused_by_default(data):
+    with no_compute(), pytest.raises(ValueError, match="along axis 0, where depth is 0"):
+        data.heat.stencil(drift, {"y": 1}, "periodic")

@@ -217,3 +217,37 @@ def test_a_profile_is_read_at_the_call_and_only_where_there_is_depth():
 def test_bad_boundaries_raise_at_the_call(call, x, boundary, error, words):
     with no_compute(), pytest.raises(error, match=words):
         call(x, 1, boundary)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, side: dh.halo(x, {0: 1}, side),
+        lambda x, side: dh.stencil(abs, x, {0: 1}, side),
+        lambda x, side: dh.stencil(np.fmax, x, {0: 1}, 0, fields=[x], field_boundary=side),
+        lambda x, side: dh.blend_windows(abs, x, 0, 4, 2, boundary=side),
+    ],
+)
+@pytest.mark.parametrize(
+    ("dtype", "fits", "beyond"),
+    [
+        ("i1", [127, -128], [300, -200]),
+        ("i4", [0, 1], [0, -(2**31) - 1]),
+        ("u1", [0, 255], [0, 256]),
+    ],
+)
+def test_a_lazy_profile_must_fit_as_one_in_memory_must(device, call, dtype, fits, beyond):
+    def padded(values):
+        with no_compute():
+            return call(device.array(np.ones((3, 2), dtype), 2), dh.Profile(values))
+
+    fits, beyond = (np.array(values, dtype[0] + "8") for values in (fits, beyond))
+    found = device.compute_all(padded(fits), padded(device.array(fits, 1)))
+    np.testing.assert_array_equal(*found, strict=True)
+    with pytest.raises(ValueError, match="does not fit"):
+        padded(beyond)
+    lazy = padded(device.array(beyond, 1))
+    with pytest.raises(
+        ValueError, match=r"Profile in \w+ for axis 0, the value -?\d+ does not fit"
+    ):
+        device.compute(lazy)

@@ -9,12 +9,12 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.labels import (
     as_dims,
     as_names,
-    axis_of,
     coords_on,
     labelled,
     lazy_data,
     require_new,
 )
+from daskheat.interop.xarray.stencils import by_axis
 from daskheat.interop.xarray.windows import by_dim, require_known
 from daskheat.windows.blend.api import blend_windows
 from daskheat.windows.blend.plan import layout_of
@@ -192,8 +192,6 @@ class ArrayBlending:
         outer = [name for name in array.dims if name not in core]
         new = core if out_dims is None else as_names(out_dims)
         require_new(new, [*outer, *coords_on(array, outer).coords], "out_dims")
-        if isinstance(boundary, Mapping):
-            boundary = {axis_of(array, k, "a key of boundary"): v for k, v in boundary.items()}
         axes, core_axes = array.get_axis_num(dims), array.get_axis_num(core)
         data = blend_windows(
             func,
@@ -203,7 +201,7 @@ class ArrayBlending:
             _each(dims, step, "step"),
             weights=bare_weights(weights, dims, _window_dims(dims, None)),
             core_axes=core_axes,
-            boundary=boundary,
+            boundary=by_axis(array, boundary, "boundary"),
             **kwargs,
         )
         if data.ndim != len(outer) + len(new):

@@ -205,15 +205,15 @@ def _require_free(data: xr.DataArray | xr.Dataset, step_dim: Hashable) -> None:
     require_new([step_dim], [*data.dims, *coords, *variables], "step_dim")
 
 
-def _by_axis(array: xr.DataArray, value: Any, name: str, dim: Hashable = None) -> Any:
+def by_axis(array: xr.DataArray, value: Any, name: str, dim: Hashable = None) -> Any:
     """Replace dimension names by axes, in the keys of dicts and in profiles."""
     if isinstance(value, Mapping):
         return {
-            axis_of(array, key, f"a key of {name}"): _by_axis(array, entry, name, key)
+            axis_of(array, key, f"a key of {name}"): by_axis(array, entry, name, key)
             for key, entry in value.items()
         }
     if isinstance(value, tuple | list):
-        entries = [_by_axis(array, entry, name, dim) for entry in value]
+        entries = [by_axis(array, entry, name, dim) for entry in value]
         return entries if isinstance(value, list) else tuple(entries)
     if isinstance(value, Profile) and isinstance(value.values, xr.DataArray):
         if dim in value.values.dims:
@@ -221,11 +221,13 @@ def _by_axis(array: xr.DataArray, value: Any, name: str, dim: Hashable = None) -
                 f"a Profile in {name} for {dim!r} must lie over the other dimensions, but has "
                 f"{value.values.dims}; select one cell along {dim!r}"
             )
-        return Profile(_field_data(array, value.values, f"a Profile in {name}"))
+        # Values in memory stay there, to be checked at the call as those of a bare array are.
+        lazy = value.values.chunks is not None
+        return Profile(_field_data(array, value.values, f"a Profile in {name}", lazy))
     return value
 
 
-def _field_data(array: xr.DataArray, field: Any, name: str) -> Any:
+def _field_data(array: xr.DataArray, field: Any, name: str, lazy: bool = True) -> Any:
     """Return a field with the axes of ``array``, one long where it lacks the dimension."""
     if not isinstance(field, xr.DataArray):
         return field
@@ -238,7 +240,7 @@ def _field_data(array: xr.DataArray, field: Any, name: str) -> Any:
     require_aligned(array, field, name)
     order = field.get_axis_num([dim for dim in array.dims if dim in field.dims])
     index = tuple(slice(None) if dim in field.dims else None for dim in array.dims)
-    return lazy_data(field).transpose(order)[index]
+    return (lazy_data(field) if lazy else field.data).transpose(order)[index]
 
 
 def named_stencil(
@@ -271,10 +273,10 @@ def named_stencil(
     stepped = stencil(
         func,
         data if isinstance(arrays, tuple) else data[0],
-        _by_axis(first, depth, "depth"),
-        _by_axis(first, boundary, "boundary"),
+        by_axis(first, depth, "depth"),
+        by_axis(first, boundary, "boundary"),
         fields=fields,
-        field_boundary=_by_axis(first, field_boundary, "field_boundary"),
+        field_boundary=by_axis(first, field_boundary, "field_boundary"),
         **options,
     )
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.backends.chunks import on_device, on_host
-from daskheat.core.adapter import Array, meta_of
+from daskheat.backends.chunks import Chunk, on_device, on_host, require_dense_chunk
+from daskheat.core.adapter import Array, block_of, meta_of
 from daskheat.core.arguments import (
     as_axis,
     as_dense,
@@ -16,6 +16,7 @@ from daskheat.core.arguments import (
     require_known_chunks,
     require_same_device,
 )
+from daskheat.core.graph import Graph
 from daskheat.core.kinds import is_array
 from daskheat.windows.halo.kernels import Constants
 from daskheat.windows.halo.plan import CONSTANT, RULES, PaddedAxis, Side
@@ -33,8 +34,9 @@ class Profile:
     ----------
     values : array_like
         Broadcasts to the array's shape without the padded axis, or with that axis one long, and
-        is cast to the array's dtype. It may be lazy. Every layer of ghost cells gets the same
-        values. The xarray methods match a `xarray.DataArray` by dimension name.
+        is cast to the array's dtype. It may be lazy: a value that does not fit then raises when it
+        is computed. Every layer of ghost cells gets the same values. The xarray methods match a
+        `xarray.DataArray` by dimension name.
 
     See Also
     --------
@@ -216,11 +218,23 @@ def _profile_values(values: Any, dtype: np.dtype, name: str) -> Array:
         raise TypeError(f"{name} must hold values for dtype {dtype}, but has dtype {values.dtype}")
     array = as_dense(values, name)
     if in_memory and kind in "biuf":
-        for extreme in (values.min(), values.max()) if values.size else ():
-            _cast(extreme.item(), dtype, f"in {name}, the value")
+        _in_range(values, dtype, name)
     elif not np.can_cast(array.dtype, dtype, "same_kind"):
         raise ValueError(
             f"{name} has dtype {array.dtype}, which does not fit dtype {dtype}; "
             "cast it or the array with astype"
         )
+    elif dtype.kind in "ium" and kind in "iu" and not np.can_cast(array.dtype, dtype):
+        graph = Graph([array], "profile", dtype, name)
+        for index in np.ndindex(array.numblocks):
+            graph.add("profile", index, _in_range, block_of(array, *index), dtype, name)
+        return graph.array("profile", array.chunks, meta_of(array))
     return array
+
+
+def _in_range(values: Chunk, dtype: np.dtype, name: str) -> Chunk:
+    """Return a profile's ``values``, if ``dtype`` can hold the least and the greatest."""
+    require_dense_chunk(values, name)
+    for extreme in (values.min(), values.max()) if values.size else ():
+        _cast(extreme.item(), dtype, f"in {name}, the value")
+    return values

@@ -94,3 +94,20 @@ def test_the_new_dimension_takes_no_variables_name():
 def test_a_depth_along_the_wrong_dimension_is_refused_by_default(data):
     with no_compute(), pytest.raises(ValueError, match="along axis 0, where depth is 0"):
         data.heat.stencil(drift, {"y": 1}, "periodic")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, side: x.heat.stencil(abs, {"x": 1}, {"x": side}),
+        lambda x, side: x.heat.blend_windows(abs, "x", 8, 4, boundary={"x": side}),
+    ],
+)
+def test_a_profile_is_checked_whether_lazy_or_not(call):
+    x, values = U.astype("int8"), xr.full_like(INFLOW, 300, int)
+    with no_compute(), pytest.raises(ValueError, match="300 does not fit"):
+        call(x, dh.Profile(values))
+    with pytest.raises(ValueError, match="300 does not fit"):
+        call(x, dh.Profile(values.chunk(2))).compute()
+    with no_compute(), pytest.raises(ValueError, match="labels"):
+        call(U, dh.Profile(INFLOW[:, ::-1].chunk(2)))

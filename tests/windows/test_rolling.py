@@ -1,11 +1,13 @@
 """`rolling` against NumPy on padded windows, and pandas; and its compiled loops' exactness."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -16,6 +18,7 @@ from hypothesis import strategies as st
 
 import daskheat as dh
 from daskheat.windows.rolling.kernels import blocks, direct
+from daskheat.windows.rolling.kernels.compiled import compiled
 from tests.support.graphs import no_compute
 from tests.support.matrices import chunk_size
 from tests.support.spies import calls_to, labels_of
@@ -168,3 +171,33 @@ def test_numba_comes_at_first_use_and_needs_no_place_to_write(tmp_path):
 def test_bad_arguments_are_named(change, error, message):
     with pytest.raises(error, match=message):
         dh.rolling(**{"x": da.ones(8), "op": "mean", "axis": 0, "size": 3} | change)
+
+
+def test_a_cell_of_weight_zero_adds_nothing(device):
+    x = device.array(np.array([1, np.inf, 3, np.nan, 5]), 2)
+    y = dh.rolling(x, "mean", 0, 3, weights=[1, 0, 1], min_periods=2)
+    np.testing.assert_array_equal(device.compute(y), [np.nan, np.inf, 2, np.inf, 4])
+
+
+def add_one(cells):
+    cells[0] += 1
+
+
+@pytest.mark.parametrize("fault", ["full disk", "*.nbi", "*.nbc"])
+def test_a_fault_of_numbas_cache_costs_one_compilation(fault, tmp_path, monkeypatch):
+    def loads_from_disk():
+        loop, cells = compiled(add_one), np.zeros(1)
+        loop(cells)
+        assert cells[0] == 1
+        return bool(loop.stats.cache_hits)
+
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    if fault == "full disk":
+        with mock.patch("os.replace", side_effect=OSError(errno.ENOSPC, "No space left")) as write:
+            assert not loads_from_disk()
+        assert write.called
+    else:
+        assert not loads_from_disk()
+        (file,) = tmp_path.rglob(fault)
+        file.write_bytes(file.read_bytes()[:40])
+    assert [loads_from_disk(), loads_from_disk()] == [False, True]

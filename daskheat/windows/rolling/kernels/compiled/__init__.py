@@ -1,9 +1,12 @@
 """Loops for NumPy chunks, compiled by numba. Import this only where one is about to run."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 # The loops allocate nothing, so they can do without counting references to each view.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -13,11 +16,31 @@ _INLINED: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper
 step: Any = numba.njit(**_INLINED)
 
 
+class _OptionalCache(FunctionCache):
+    """numba's cache on disk, except that a full disk or a damaged file only costs a compilation."""
+
+    def load_overload(self, *args: Any) -> Any:
+        return self._attempt(super().load_overload, *args)
+
+    def save_overload(self, *args: Any) -> None:
+        self._attempt(super().save_overload, *args)
+
+    def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            # The index is damaged, or names code that is damaged or was never written.
+            with suppress(OSError):
+                os.remove(self._cache_file._index_path)
+            return None
+
+
 def compiled(loop: Callable[..., Any], *variant: object) -> Any:
     """Return the ``loop``, compiled at its first call and cached on disk."""
     # Workers that compile two variants at once would otherwise write the same file.
     loop.__qualname__ = "_".join(map(str, (loop.__name__, *variant)))
-    try:
-        return numba.njit(loop, cache=True, **_OPTIONS)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(loop, **_OPTIONS)
+    dispatcher: Any = numba.njit(loop, **_OPTIONS)
+    with suppress(RuntimeError, OSError):  # No folder for a cache can be written.
+        # This is what cache=True does, with numba's own class.
+        dispatcher._cache = _OptionalCache(loop)
+    return dispatcher

@@ -1,5 +1,6 @@
 import math
-import tracemalloc
+import subprocess
+import sys
 from itertools import product
 
 import dask
@@ -149,19 +150,25 @@ def test_func_sees_each_patch_once(chunks):
     assert sorted(seen) == [13 * i + j for i in range(0, 33, 4) for j in (0, 4, 5)]
 
 
-@pytest.mark.parametrize("step", [16, 2])
-def test_memory_does_not_grow_with_the_overlap(step):
-    x = da.ones((1024, 128), chunks=128)
-    y = blend_windows(same, x, (0, 1), 32, step, batch_size=8).sum()
-    chunk = 128 * 128 * 8
+PEAKS = """
+import tracemalloc, dask.array as da, daskheat as dh
+x = da.ones((1024, 128), chunks=128)
+x.sum().compute(scheduler="synchronous")  # The first computation imports distributed.
+for step in (16, 2):
+    y = dh.blend_windows(lambda batch: batch, x, (0, 1), 32, step, batch_size=8).sum()
     tracemalloc.start()
-    try:
-        total, peak = y.compute(scheduler="synchronous"), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert total == pytest.approx(x.size)
+    print(y.compute(scheduler="synchronous"), tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+"""
+
+
+def test_memory_does_not_grow_with_the_overlap():
+    # tracemalloc counts all threads, and here those of other tests' clusters are running.
+    printed = subprocess.check_output([sys.executable, "-c", PEAKS], text=True)
+    totals, peaks = np.loadtxt(printed.splitlines(), unpack=True)
+    assert totals == pytest.approx([1024 * 128] * 2)
     # At a step of 2, the patches of one chunk take 196 chunks.
-    assert peak < 16 * chunk
+    assert peaks.max() < 16 * (128 * 128 * 8)
 
 
 def test_padding_and_new_channels_keep_to_the_size_rule():
@@ -302,3 +309,13 @@ def test_keys():
 def test_bad_arguments(options, error, message):
     with no_compute(), pytest.raises(error, match=message):
         blend_windows(**{"func": same, "x": X, "axis": (1, 2), "size": 4, "step": 2} | options)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_output_of_weight_zero_is_left_out(device, bad):
+    def spoil(batch):
+        return device.xp.where(device.xp.arange(4) == 2, bad, batch)
+
+    values = random_data((3, 11))
+    y = blend_windows(spoil, device.array(values, 4), 1, 4, 1, weights=[1, 2, 0, 1])
+    np.testing.assert_allclose(device.compute(y), values, rtol=1e-14)

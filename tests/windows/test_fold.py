@@ -222,3 +222,25 @@ def test_wide_windows_beside_another_axis(device, axis, step):
     x = dh.fold(device.array(values, 100), axis, step, length=200, cover=True)
     expected = by_loop(values, shape, {axis: starts}, "sum", 0)
     np.testing.assert_array_equal(device.compute(x), expected)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean"])
+@settings(max_examples=8)
+@given(data=st.data(), dtype=st.sampled_from("efdD"))
+def test_a_value_of_weight_zero_is_left_out(device, op, data, dtype):
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    weights, values = rng.integers(0, 3, (3, 4)), rng.integers(9, size=(4, 2, 3, 4)).astype(dtype)
+    sums, totals = np.zeros((2, 6, 6))
+    for i, j in np.ndindex(4, 2):
+        sums[i : i + 3, 2 * j : 2 * j + 4] += weights * values[i, j].real
+        totals[i : i + 3, 2 * j : 2 * j + 4] += weights
+    values[..., weights == 0] = rng.choice([np.nan, np.inf, -np.inf], (4, 2, 1))
+    w = device.array(values, data.draw(chunkings(values.shape, 2)))
+    found = device.compute(dh.fold(w, (0, 1), (1, 2), op=op, weights=weights))
+    expected = sums if op == "sum" else sums / np.maximum(totals, 1)
+    np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_a_nan_with_some_weight_stays():
+    found = dh.fold([[np.nan, 1.0, np.nan], [np.nan, 2.0, 3.0]], 0, weights=[0, 1, 1])
+    np.testing.assert_array_equal(found, [0, 1, np.nan, 3])

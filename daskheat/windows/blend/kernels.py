@@ -10,7 +10,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.copies import Placements
 from daskheat.windows.blend.plan import Layout
-from daskheat.windows.fold.kernels import add_parts, fold_axis, total_weight
+from daskheat.windows.fold.kernels import add_parts, fold_axis, total_weight, weigher
 from daskheat.windows.fold.plan import Place
 from daskheat.windows.kernels import gather_extent
 from daskheat.windows.mapping.kernels import Batching, map_batches, part_of
@@ -35,12 +35,12 @@ def sum_outputs(
     xp, order = namespace(extent), layout.order
     shape = [*(extent.shape[axis] for axis in layout.outer), *plan.out_shape]
     sums = xp.zeros([shape[i] for i in order], dtype=np.result_type(plan.dtype, weights.dtype))
-    factors = xp.asarray(weights)
+    weighted = weigher(xp, weights)
     is_large = math.prod(plan.out_shape) >= _LARGE_PATCH_CELLS
     at_once = backend(extent).slab(1, plan.batch_size) if is_large else plan.batch_size
     for box, results in map_batches(func, extent, runs, plan):
         for cuts in batches(results.shape[: len(box)], at_once):
-            _add_patches(sums, results[cuts] * factors, list(map(part_of, box, cuts)), plan, layout)
+            _add_patches(sums, weighted(results[cuts]), list(map(part_of, box, cuts)), plan, layout)
     return sums
 
 

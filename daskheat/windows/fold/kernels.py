@@ -1,6 +1,6 @@
 """Overlap-add of windows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +17,17 @@ from daskheat.windows.plan.geometry import WindowRun, Windows
 _SLAB_BYTES = 2**20
 # From this width on, a window is long enough to be NumPy's inner loop.
 _WIDE_WINDOW = 32
+
+
+def weigher(xp: ModuleType, weights: np.ndarray) -> Callable[[Chunk], Chunk]:
+    """Return a function that multiplies windows by ``weights``.
+
+    A cell of weight 0 gives 0, even if it is NaN or infinite.
+    """
+    factors = xp.asarray(weights)
+    if weights.all():
+        return lambda windows: windows * factors
+    return lambda windows: xp.where(factors != 0, windows, 0) * factors
 
 
 def fold_part(
@@ -36,7 +47,7 @@ def fold_part(
     ndim = part.ndim - len(shares)
     if weights is not None:
         own = weights[tuple(slice(start, None) for start in corner)][source[ndim:]]
-        part = part * namespace(chunk).asarray(own)
+        part = weigher(namespace(chunk), own)(part)
     for axis, share in shares:
         part = fold_axis(part, axis, ndim, share.runs, share.extent, dtype)
         part = part[(*[slice(None)] * axis, share.keep)]
@@ -147,7 +158,7 @@ def finish_block(
     if mean:
         block /= xp.where(total == 0, 1, total).astype(block.real.dtype)
     block = block.astype(fill.dtype, copy=False)
-    # Weights may cancel, or be zero on a NaN, and then the sum is not zero by itself.
+    # Weights may cancel, and then the sum is not zero by itself.
     return block if fill == 0 and weights is None else xp.where(total == 0, fill, block)
 
 

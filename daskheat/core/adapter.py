@@ -25,12 +25,15 @@ from dask.array.core import (
 from dask.array.creation import arange
 from dask.array.utils import meta_from_array
 from dask.base import DaskMethodsMixin, is_dask_collection
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import List, Task, TaskRef
+from dask.local import nested_get
+from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.utils import funcname, parse_bytes
 
 from daskheat.backends.chunks import Chunk, on_host
 from daskheat.backends.reductions import reduce_block
+from daskheat.core.nested import current_scheduler
 from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "arange", "funcname", "is_dask_collection", "map_blocks"]
@@ -122,18 +125,43 @@ def reduce_axes(func: Callable[..., Any], x: Array, axis: Any, dtype: Any = None
     return result
 
 
+def keys_of(x: Array | Results) -> list[Any]:
+    """Return the keys of ``x``'s blocks in C order."""
+    return list(flatten(x.__dask_keys__()))
+
+
+def with_blocks(x: Array | Results, blocks: Iterable[Any]) -> Any:
+    """Return ``x`` without its graph, given its blocks in C order, or references to them."""
+    rebuild, _ = x.__dask_postpersist__()
+    pairs = zip(keys_of(x), blocks, strict=False)
+    return rebuild({k: y if isinstance(y, TaskRef) else DataNode(k, y) for k, y in pairs})
+
+
+def run_together(run: Callable[..., Any], collections: Sequence[Any]) -> dict[Any, Any]:
+    """Return what the scheduler function ``run`` gives for each key of the collections."""
+    keys = [key for x in collections for key in keys_of(x)]
+    graph = Array.__dask_optimize__(HighLevelGraph.merge(*(x.dask for x in collections)), keys)
+    return dict(zip(keys, run(graph, keys), strict=True))
+
+
 def persist_together(collections: Iterable[Any], **options: Any) -> Sequence[Any]:
     """Persist collections in one pass over the tasks that they share."""
-    persisted: Sequence[Any] = dask.persist(*collections, **options)
-    return persisted
+    if (scheduler := current_scheduler.get()) is None:
+        return list(dask.persist(*collections, **options))
+    found = run_together(scheduler.persist, collections := list(collections))
+    return [with_blocks(x, map(found.get, keys_of(x))) for x in collections]
 
 
 def compute_together(collections: Iterable[Any], **options: Any) -> Sequence[Any]:
     """Compute collections in one pass over the tasks that they share."""
-    computed: Sequence[Any] = dask.compute(*collections, **options)
-    return computed
+    if (scheduler := current_scheduler.get()) is None:
+        return list(dask.compute(*collections, **options))
+    found = run_together(scheduler.compute, collections := list(collections))
+    return [x.__dask_postcompute__()[0](nested_get(x.__dask_keys__(), found)) for x in collections]
 
 
 def chunk_size_limit() -> int:
     """Return Dask's ``array.chunk-size`` in bytes."""
+    if scheduler := current_scheduler.get():
+        return scheduler.settings.chunk_size
     return parse_bytes(dask.config.get("array.chunk-size"))

@@ -62,6 +62,13 @@ def pausing_gc() -> Iterator[None]:
             gc.enable()
 
 
+class UnfusedTask(Task):
+    """A task that Dask's optimization does not merge with its neighbours."""
+
+    __slots__ = ()
+    block_fusion = True
+
+
 class Graph:
     """The tasks of one operation.
 
@@ -103,6 +110,14 @@ class Graph:
         """Add a task, and return the reference by which others get its result."""
         key: Key = (self._name(label), *index)
         self._tasks[key] = Task(key, func, *args)
+        return TaskRef(key)
+
+    def add_unfused(
+        self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any
+    ) -> TaskRef:
+        """Like `add`, for a task that must keep its key and its dependencies as they are."""
+        key: Key = (self._name(label), *index)
+        self._tasks[key] = UnfusedTask(key, func, *args)
         return TaskRef(key)
 
     def constant(self, label: str, value: Any, index: Sequence[int] = (0,)) -> TaskRef:

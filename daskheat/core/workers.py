@@ -16,6 +16,7 @@ from dask.utils import format_bytes, parse_bytes
 from daskheat.backends.chunks import on_device
 from daskheat.backends.placeholder import Placeholder
 from daskheat.core.adapter import Array, meta_of
+from daskheat.core.nested import current_scheduler
 
 if TYPE_CHECKING:
     from distributed import Client, Worker
@@ -131,6 +132,8 @@ def current_workers() -> Workers:
 
     A task gets the same answer as the client, so that both build graphs with the same keys.
     """
+    if scheduler := current_scheduler.get():
+        return Workers(*scheduler.settings.workers)
     client, worker, found = computing_client(), _running_worker(), None
     limit = (worker and worker.memory_manager.memory_limit) or math.inf
     if worker is not None and threading.get_ident() == worker.thread_id:
@@ -144,7 +147,10 @@ def current_workers() -> Workers:
     return found or Workers(threads, limit, threads)
 
 
-def _known_gpu_memory() -> int | None:
+def known_gpu_memory() -> int | None:
+    """Return the bytes of a worker's GPU, if they are configured or reported."""
+    if scheduler := current_scheduler.get():
+        return scheduler.settings.gpu_memory
     if configured := dask.config.get("daskheat.gpu-memory", None):
         return parse_bytes(configured)
     if reported := current_workers().gpu_bytes:
@@ -157,7 +163,7 @@ def _known_gpu_memory() -> int | None:
 
 def gpu_memory() -> int:
     """Return the bytes of a worker's GPU: as configured, as reported, or those of a small card."""
-    return _known_gpu_memory() or _SMALL_GPU_BYTES
+    return known_gpu_memory() or _SMALL_GPU_BYTES
 
 
 def is_on_gpu(x: Array) -> bool:
@@ -173,7 +179,7 @@ def require_room(nbytes: float, work: str, remedy: str = "", like: Array | None 
     """
     if like is not None and is_on_gpu(like):
         # A guess at the GPU's size is good enough to choose tiles, but not to refuse work.
-        limit, needed = _known_gpu_memory() or math.inf, nbytes
+        limit, needed = known_gpu_memory() or math.inf, nbytes
         fits, memory, holders = nbytes <= limit, "a GPU's memory", "GPUs"
     else:
         limit, needed = current_workers().limit, nbytes + _INTERPRETER_BYTES

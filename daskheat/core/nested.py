@@ -1,0 +1,172 @@
+"""Running a graph from inside a task, on the scheduler that runs that task. See `loops`."""
+
+import asyncio
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from types import FrameType
+from typing import Any, NamedTuple
+
+from dask.local import get_async, get_sync
+from dask.threaded import ContextAwareThreadPoolExecutor
+from dask.threaded import get as get_threaded
+
+# A task that waits for a cluster looks this often whether it is still wanted.
+_POLL_SECONDS = 0.2
+# A result that has not arrived after this time may be lost, and need the waiting task's thread.
+_TRANSFER_SECONDS = 5
+# The tasks of a step keep these annotations of their loop. Its resources stay with the loop.
+_INHERITED = "retries", "workers", "allow_other_workers", "priority"
+
+
+class Settings(NamedTuple):
+    """What sized the tasks when the user made the call. A worker's own settings may differ."""
+
+    chunk_size: int
+    workers: Any
+    gpu_memory: int | None
+
+
+def worker_task(func: Callable[..., Any]) -> Any:
+    """Return the worker's record of the running task, if a cluster runs ``func`` as that task.
+
+    A task on a worker may also use a local scheduler, whose tasks are unknown to the cluster.
+    """
+    if (module := sys.modules.get("distributed.worker")) is None:
+        return None
+    if (key := getattr(module.thread_state, "key", None)) is None:
+        return None
+    task = module.get_worker().state.tasks.get(key)
+    return task if getattr(getattr(task, "run_spec", None), "func", None) is func else None
+
+
+@cache
+def _pool(depth: int, threads: int) -> ContextAwareThreadPoolExecutor:
+    """Return the threads that all loops share. A loop waits only for those of a greater depth."""
+    return ContextAwareThreadPoolExecutor(threads)
+
+
+def _schedulers_in(thread: int) -> list[FrameType]:
+    """Return the calls of Dask's local scheduler that a thread is in."""
+    top = sys._current_frames().get(thread)
+    frames = traceback.walk_stack(top) if top else ()
+    return [frame for frame, _ in frames if frame.f_code is get_async.__code__]
+
+
+class LocalScheduler:
+    """Runs graphs for the task ``key`` of a local scheduler, with its thread count and callbacks.
+
+    Dask tells a task nothing about its scheduler, not even that Ctrl-C has ended it. So this reads
+    the scheduler's frame. In a process of the multiprocessing scheduler there is none.
+    """
+
+    def __init__(self, key: Any, settings: Settings) -> None:
+        outer = current_scheduler.get()
+        self.settings, self._threads = settings, 1
+        self._depth: int = outer._depth + 1 if isinstance(outer, LocalScheduler) else 0
+        self._callbacks: list[tuple[Any, ...]] = []
+        for thread in sys._current_frames():
+            for frame in _schedulers_in(thread):
+                if key in frame.f_locals.get("state", {}).get("running", ()):
+                    self._follow(thread, frame)
+
+    def _follow(self, thread: int, frame: FrameType) -> None:
+        def stop_if_interrupted(*_: object) -> None:
+            if frame not in _schedulers_in(thread):
+                raise RuntimeError("the computation that this loop belongs to has ended")
+
+        self._threads = frame.f_locals["num_workers"]
+        # Profilers see each task of a step, but a step is no new computation to them.
+        per_task = [(None, None, *x[2:4], None) for x in frame.f_locals["callbacks"]]
+        self._callbacks = [(None, None, stop_if_interrupted, None, None), *per_task]
+
+    def compute(self, graph: Any, keys: list[Any]) -> Any:
+        """Return the results of these keys."""
+        if self._threads == 1:
+            return get_sync(graph, keys, callbacks=self._callbacks)
+        pool = _pool(self._depth, self._threads)
+        return get_threaded(graph, keys, pool=pool, callbacks=self._callbacks)
+
+    persist = compute
+
+    def share(self, value: Any) -> Any:
+        """Return what stands for ``value`` in a graph."""
+        return value
+
+
+class ClusterScheduler:
+    """Runs graphs for a ``task`` on a worker, which hands its thread to other tasks meanwhile."""
+
+    def __init__(self, task: Any, settings: Settings) -> None:
+        import distributed
+
+        self.settings, self._task, self._worker = settings, task, distributed.get_worker()
+        self._options = {k: v for k, v in (task.annotations or {}).items() if k in _INHERITED}
+        self._has_seceded = False
+
+    @property
+    def _client(self) -> Any:
+        from distributed import get_client
+
+        return get_client()
+
+    def persist(self, graph: Any, keys: list[Any]) -> Any:
+        """Start work on these keys, and return their futures."""
+        return self._client.get(graph, keys, sync=False, **self._options)
+
+    def wait(self, futures: list[Any]) -> None:
+        """Wait until these are in memory, and raise the error of one that has failed."""
+        from distributed import Reschedule, secede
+
+        if not self._has_seceded:
+            secede()
+            self._has_seceded = True
+        for future in futures:
+            while not future.done() and self._task.state != "cancelled":
+                with suppress(TimeoutError):
+                    future.exception(_POLL_SECONDS)
+            # This ends a cancelled task quietly. One that is still wanted starts again, which it
+            # must if a value from `share` was lost with a worker.
+            if future.cancelled() or self._task.state == "cancelled":
+                raise Reschedule
+            if future.status == "error":
+                future.result()
+
+    def compute(self, graph: Any, keys: list[Any]) -> Any:
+        """Return the results of these keys."""
+        futures = self.persist(graph, keys)
+        self.wait(futures)
+        return self._client.gather(futures)
+
+    def share(self, value: Any) -> Any:
+        """Return what stands for ``value`` in a graph, without sending it through the scheduler."""
+        return self._client.scatter([value], hash=False)[0]
+
+    def fetch(self, key: Any) -> Any:
+        """Return a result that is in some worker's memory. The thread is kept if that is quick."""
+        [future] = self.persist({}, [key])
+        try:
+            return future.result(_TRANSFER_SECONDS)
+        except TimeoutError:
+            return self.compute({}, [key])[0]
+
+    def hold(self, futures: list[Any]) -> None:
+        """Keep these results for as long as any worker has the result of this task."""
+        task, worker = self._task, self._worker
+
+        async def keep(_futures: list[Any]) -> None:
+            while task.state in ("executing", "long-running", "memory") or any(
+                (await worker.scheduler.who_has(keys=[task.key])).values()
+            ):
+                await asyncio.sleep(_POLL_SECONDS)
+
+        worker.loop.add_callback(keep, futures)
+
+
+#: The scheduler of the loop that this code runs in, if any.
+current_scheduler: ContextVar[LocalScheduler | ClusterScheduler | None] = ContextVar(
+    "scheduler", default=None
+)

@@ -164,6 +164,7 @@ def in_single_precision(u):
         (noisy, {}),
         (lambda u, step: u + np.random.default_rng(step).normal(size=u.shape), {}),
         *((lightning(10.0**-n, n), {"x": X > 0}) for n in range(1, 5)),
+        (lambda u: u + (np.random.default_rng([17, 0]).random(u.shape) < 0.134), {"x": X[0]}),
         (counting(), {}),
         (on_gpu_only, {"x": STANDIN.array(A, 8)}),
         (in_kelvin, {"x": KELVIN}),

@@ -192,6 +192,11 @@ def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:
             if not trial.agrees([(max(a - 1, 0), max(b - 1, 0)) for a, b in trial.widths], wide):
                 return None
             reach = trial.reach(wide, depths)
+            # A function may leave a layer or two unset without reading beyond them. What looks
+            # like more such layers is rather sparse, seeded noise.
+            margins = np.subtract(trial.widths, depths).tolist()
+            if np.subtract(reach, depths).max() > 2 and not _reads_margins(trial, margins):
+                continue
             # One trial can fall a cell short, if the function picks among the values it reads.
             enough = np.minimum(np.add(reach, 1), trial.widths)
             if all(

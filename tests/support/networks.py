@@ -159,3 +159,23 @@ PARTLY_LAZY = {
 
 def by_choice(t, name="ready"):
     return PARTLY_LAZY[name](t)
+
+
+class ModeFirst(torch.nn.Module):
+    """Reads its mode before it calls a layer. Evaluated, it is the identity."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Dropout())
+
+    def forward(self, t):
+        return self.predict(t)
+
+    @torch.jit.export
+    def predict(self, t):
+        return self.layers(torch.nn.functional.dropout(t, training=self.training))
+
+
+@functools.cache
+def cached_mode_first():
+    return ModeFirst()

@@ -1,69 +1,143 @@
-"""Evaluation mode for the modules that a kernel makes or loads while it runs.
+"""Evaluation mode for one thread, whichever modules it makes, loads or finds.
 
-Those that it holds were copied when it was wrapped, and are in evaluation mode already.
+Clearing a module's flag would change it for its owner and for other threads, and no hook runs
+before a direct call of ``forward`` or ``predict``. So while kernels run, three attributes of
+torch's classes are replaced by ones that differ only in the kernels' threads.
 """
 
-import inspect
+import copy
+import functools
+import sys
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from daskheat.interop.torch.arrays import require_torch
-from daskheat.interop.torch.graphs import is_recorded, require_recorded_for_evaluation
+from daskheat.interop.torch.graphs import require_recorded_for_evaluation
 
-# The hook's fixed id. torch's own registration takes a new one each time, which makes
-# torch.compile compile again.
-_HOOK_NUMBER = -1
+
+class _ThreadState(threading.local):
+    #: Inside a kernel, the modules whose training mode has been hidden from it, by their ids.
+    hidden: dict[int, Any] | None = None
+
+
+_thread = _ThreadState()
 _lock = threading.Lock()
-# One entry for each kernel call that is running.
-_threads: list[int] = []
-_switched: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
-_checked: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_running_kernels = 0
+_originals = ExitStack()
+_checked_graphs: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-@contextmanager
-def evaluating() -> Iterator[None]:
-    """Switch each module that this thread calls to evaluation mode, and later back."""
-    hooks = require_torch().nn.modules.module._global_forward_pre_hooks
+def evaluate(func: Callable[[], Any]) -> Any:
+    """Call ``func`` without gradients, and with every module acting as in evaluation mode."""
+    global _running_kernels
+    torch = require_torch()
     with _lock:
-        hooks[_HOOK_NUMBER] = _switch
-        _threads.append(threading.get_ident())
+        for owner, name, replacement in () if _running_kernels else _replacements():
+            if name in vars(owner):
+                _originals.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                _originals.callback(delattr, owner, name)
+            setattr(owner, name, replacement)
+        _running_kernels += 1
+    outer, caches_casts = _thread.hidden, torch.is_autocast_cache_enabled()
+    _thread.hidden = {} if outer is None else outer
+    # torch.compile reads the true flags, so it would share code between kernels and training.
+    # It compiles apart for this setting, which belongs to the thread and changes no value.
+    torch.set_autocast_cache_enabled(False)
     try:
-        yield
+        with torch.no_grad():
+            return func()
     finally:
+        _thread.hidden = outer
+        torch.set_autocast_cache_enabled(caches_casts)
         with _lock:
-            _threads.remove(threading.get_ident())
-            # Until the last kernel ends, another one may be inside the same module.
-            if not _threads:
-                del hooks[_HOOK_NUMBER]
-                for module in _switched.values():
-                    module.training = True
-                _switched.clear()
+            _running_kernels -= 1
+            if not _running_kernels:
+                _originals.close()
 
 
-def _switch(module: Any, _: Any) -> None:
-    if is_recorded(module) and threading.get_ident() in _threads and id(module) not in _checked:
-        require_recorded_for_evaluation(module)
-        _checked[id(module)] = module
-    # A frozen TorchScript module has no mode.
-    if getattr(module, "training", False) and threading.get_ident() in _threads:
-        parts = [part for whole in (*_callers(), module) for part in whole.modules()]
-        with _lock:
-            # Children first: other threads take the parent's mode for that of all.
-            for part in reversed(parts):
-                if getattr(part, "training", False):
-                    part.training = False
-                    _switched[id(part)] = part
+@functools.cache
+def _replacements() -> list[tuple[type, str, Any]]:
+    torch = require_torch()
+    call_script, is_compiling = torch.ScriptMethod.__call__, torch.compiler.is_compiling
+
+    def get_mode(module: Any) -> Any:
+        if "training" not in module.__dict__:
+            raise AttributeError("training")  # TorchScript's __getattr__ answers instead.
+        training, hidden = module.__dict__["training"], _thread.hidden
+        if hidden is None or not training:
+            return training
+        if is_compiling():
+            return False
+        if id(module) not in hidden:
+            hidden.update((id(part), part) for part in module.modules())
+        return _called_the_kernel(module)
+
+    def set_mode(module: Any, training: Any) -> None:
+        # Code that saves the mode and restores it would otherwise end the owner's training.
+        if training or id(module) not in (_thread.hidden or ()):
+            module.__dict__["training"] = training
+
+    # TorchScript compiles every property of a module that is not marked as unused.
+    mode = property(torch.jit.unused(get_mode), set_mode, lambda m: m.__dict__.pop("training"))
+
+    def call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _thread.hidden is not None:
+            _check_once(method)
+            if (twin := _evaluating_twin(method.owner)) is not None:
+                method = twin._get_method(method.name)
+        return call_script(method, *args, **kwargs)
+
+    def get_from_graph(module: Any, name: str) -> Any:
+        if name == "forward" and _thread.hidden is not None:
+            # The graphs that torch.compile makes in a kernel may hold deliberate noise.
+            held = vars(module)
+            if "range_constraints" in held or held.get("_tracer_cls") is torch.fx.Tracer:
+                _check_once(module)
+        return object.__getattribute__(module, name)
+
+    return [
+        (torch.nn.Module, "training", mode),
+        (torch.ScriptMethod, "__call__", call_method),
+        (torch.fx.GraphModule, "__getattribute__", get_from_graph),
+    ]
 
 
-def _callers() -> Iterator[Any]:
-    """Yield the modules whose ``forward`` this kernel is in: calling it directly runs no hook."""
-    frame = inspect.currentframe()
-    while frame and not frame.f_globals.get("__name__", "").endswith(".torch.torch_kernel"):
-        if frame.f_code.co_name == "forward" and frame.f_code.co_argcount:
-            owner: Any = frame.f_locals.get(frame.f_code.co_varnames[0])
-            if isinstance(owner, require_torch().nn.Module):
-                yield owner
+def _called_the_kernel(module: Any) -> bool:
+    """Tell whether the innermost running method of ``module`` lies outside the kernel."""
+    frame: Any = sys._getframe(2)
+    outside = False
+    while frame:
+        code = frame.f_code
+        outside |= code is evaluate.__code__
+        if code.co_argcount and frame.f_locals.get(code.co_varnames[0]) is module:
+            return outside
         frame = frame.f_back
+    return False
+
+
+def _check_once(recorded: Any) -> None:
+    if recorded not in _checked_graphs:
+        require_recorded_for_evaluation(recorded)
+        _checked_graphs.add(recorded)
+
+
+def _evaluating_twin(script: Any) -> Any:
+    """Return a TorchScript module's shallow copy in evaluation mode; ``None`` if it needs none.
+
+    TorchScript keeps the mode in C++, where no Python attribute reaches it.
+    """
+    children = require_torch()._C.ModuleDict(script).items()
+    twins = {name: _evaluating_twin(child) for name, child in children}
+    changes = {name: twin for name, twin in twins.items() if twin is not None}
+    if script.hasattr("training") and script.getattr("training"):  # A frozen module has no mode.
+        changes["training"] = False
+    if not changes:
+        return None
+    twin = copy.copy(script)
+    for name, value in changes.items():
+        twin.setattr(name, value)
+    return twin

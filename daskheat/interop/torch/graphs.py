@@ -7,10 +7,9 @@ branches may have been chosen by it too, so a graph from training mode is refuse
 import functools
 import inspect
 import io
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from daskheat.interop.torch.arrays import require_torch
 from daskheat.windows.remedies import with_remedy
@@ -21,30 +20,11 @@ DEVICE_OF_CHUNK = object()
 _Call = tuple[str, Mapping[str, Any]]
 
 
-class Script(NamedTuple):
-    """A TorchScript module or function, as torch saves it."""
-
-    archive: bytes
-
-    @classmethod
-    def of(cls, script: Any) -> "Script":
-        """Save ``script``, unless it was traced in training mode."""
-        require_recorded_for_evaluation(script)
-        file = io.BytesIO()
-        require_torch().jit.save(script, file)
-        return cls(file.getvalue())
-
-    def on(self, device: Any) -> Any:
-        """Return a new module; a function comes back as one too."""
-        return require_torch().jit.load(io.BytesIO(self.archive), map_location=device)
-
-
-def is_recorded(module: Any) -> bool:
-    """Tell whether ``module`` comes from torch.export or TorchScript."""
-    # torch.compile traces this as part of a hook, and cannot trace an import.
-    torch = sys.modules["torch"]
-    exported = isinstance(module, torch.fx.GraphModule) and "range_constraints" in vars(module)
-    return exported or isinstance(module, torch.jit.ScriptModule)
+def save_script(script: Any) -> bytes:
+    """Save a TorchScript module or function, unless it was traced in training mode."""
+    require_recorded_for_evaluation(script)
+    require_torch().jit.save(script, file := io.BytesIO())
+    return file.getvalue()
 
 
 def require_recorded_for_evaluation(recorded: Any) -> None:

@@ -26,7 +26,9 @@ class Snapshot:
 
     def __init__(self, pickled: Pickled, token: str = "") -> None:
         self.pickled = pickled
-        self.token = token or tokenize(pickled.code, list(map(tuple, pickled.weights)))
+        self.token = token or tokenize(
+            pickled.code, list(map(tuple, pickled.memories)), pickled.scripts
+        )
         self._parameters: dict[Any, dict[Any, Any]] = {}
         self._copies: dict[tuple[Any, int], Callable[..., Any]] = {}
         self._lock = threading.Lock()

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.placeholder import Placeholder, as_placeholders, as_values
 from daskheat.core.adapter import funcname, is_dask_collection, tokenize
 from daskheat.interop.torch.arrays import as_chunk, as_tensor, require_torch
-from daskheat.interop.torch.evaluation import evaluating
+from daskheat.interop.torch.evaluation import evaluate
 from daskheat.interop.torch.pickling import Pickled
 from daskheat.interop.torch.snapshot import Snapshot, Ticket
 from daskheat.windows.arguments import parameter_names
@@ -47,10 +46,10 @@ def torch_kernel(func: Callable[..., Any]) -> Callable[..., Any]:
     Notes
     -----
     The modules and tensors that ``func`` reaches, through globals too, are copied at this call:
-    wrap it again after training. The copies run in evaluation mode, and yours stay as they
-    are. Exported and TorchScript modules work, unless they were recorded in training mode. That
-    is a `ValueError`. Noise that ``func`` draws from torch's global generator is not in the
-    key, so each computation gives new values.
+    wrap it again after training. All modules run in evaluation mode, those that ``func`` makes or
+    loads too, and yours stay as they are. Exported and TorchScript modules work, unless they were
+    recorded in training mode. That is a `ValueError`. Noise that ``func`` draws from torch's
+    global generator is not in the key, so each computation gives new values.
 
     Keys depend on the weights' values, which travel once to each worker; a worker keeps those
     of the last eight kernels that it used.
@@ -78,7 +77,7 @@ def torch_kernel(func: Callable[..., Any]) -> Callable[..., Any]:
     called = getattr(func, "forward") if is_module else func  # noqa: B009
     keywords = tuple(name for name in _OFFERED_KEYWORDS if name in _parameters(called))
     name = type(func).__name__ if is_module else funcname(func)
-    source = Snapshot(pickled) if pickled.has_modules or pickled.weights else func
+    source = Snapshot(pickled) if pickled.holds_torch else func
     return _Kernel(source, name, keywords)
 
 
@@ -139,9 +138,7 @@ class _Kernel:
         kwargs = {name: _converted(value, dtype) for name, value in kwargs.items()}
         if isinstance(func, Snapshot | Ticket):
             func = func.on(next(filter(torch.is_tensor, (*args, *kwargs.values()))).device)
-        # A compiled module warns of any global hook. It needs none, as all its parts were copied.
-        with torch.no_grad(), nullcontext() if hasattr(func, "_orig_mod") else evaluating():
-            return func(*args, **kwargs)
+        return evaluate(functools.partial(func, *args, **kwargs))
 
 
 def _is_array(value: Any) -> bool:

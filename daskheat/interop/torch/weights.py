@@ -1,6 +1,6 @@
 """Tensors as plain bytes: torch's own pickles hold addresses, and NumPy lacks some dtypes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,98 +8,69 @@ import numpy as np
 from daskheat.interop.torch.arrays import require_torch
 
 
-class Weight(NamedTuple):
-    """A tensor with memory of its own."""
+class Memory(NamedTuple):
+    """The bytes of one tensor, or of several that overlap, and how each of them views those."""
 
     data: np.ndarray
-    dtype: str
-    shape: tuple[int, ...]
-    is_parameter: bool
+    #: By each tensor's number: its dtype, offset, shape and strides, and whether it is a conjugate
+    #: view, a negative view, and a parameter.
+    views: dict[int, tuple[Any, ...]]
+    only_parameters: bool
 
     @classmethod
-    def of(cls, tensor: Any) -> "Weight":
-        """Copy the values of ``tensor``."""
+    def of(cls, tensors: Mapping[int, Any]) -> "Memory":
+        """Copy a group of `overlapping` tensors."""
         torch = require_torch()
-        flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
-        flat.view(tensor.shape).copy_(tensor.detach())
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        return cls(flat.view(torch.uint8).numpy(), dtype, tuple(tensor.shape), is_parameter)
-
-    def on(self, device: Any) -> Any:
-        """Return a new tensor."""
-        torch = require_torch()
-        tensor = torch.empty(self.shape, dtype=getattr(torch, self.dtype), device=device)
-        tensor.view(-1).view(torch.uint8).copy_(torch.tensor(self.data))
-        return torch.nn.Parameter(tensor, requires_grad=False) if self.is_parameter else tensor
-
-
-class View(NamedTuple):
-    """A tensor that shares memory with others. The `Weight` numbered ``base`` holds the bytes."""
-
-    base: int
-    dtype: str
-    #: The shape, strides and offset, as ``as_strided`` takes them.
-    layout: tuple[tuple[int, ...], tuple[int, ...], int]
-    is_conj: bool
-    is_neg: bool
-    is_parameter: bool
-
-    def into(self, memory: Any) -> Any:
-        """Return the view of ``memory``, a copy of the base."""
-        torch = require_torch()
-        tensor = memory.view(getattr(torch, self.dtype)).as_strided(*self.layout)
-        tensor = tensor.conj() if self.is_conj else tensor
-        tensor = torch._neg_view(tensor) if self.is_neg else tensor
-        return torch.nn.Parameter(tensor, requires_grad=False) if self.is_parameter else tensor
-
-
-def copy_tensors(tensors: Mapping[int, Any], base: int) -> Iterator[tuple[int, Weight | View]]:
-    """Yield numbered copies that overlap as ``tensors`` do. Shared bytes count from ``base``."""
-    torch = require_torch()
-    for group in _overlapping(tensors):
-        if len(group) == 1:
-            yield from ((number, Weight.of(tensor)) for number, tensor in group.items())
-            continue
-        # Whole elements of the widest dtype, so that the bytes can be viewed in each one.
-        unit = max(tensor.element_size() for tensor in group.values())
-        start = min(tensor.data_ptr() for tensor in group.values()) // unit * unit
-        length = max(tensor.data_ptr() + _span(tensor) for tensor in group.values()) - start
-        memory, views = torch.zeros(length + -length % unit, dtype=torch.uint8, device="cpu"), {}
-        for number, tensor in group.items():
+        parameters = {n for n, tensor in tensors.items() if isinstance(tensor, torch.nn.Parameter)}
+        if len(tensors) == 1:
+            # What lies between the elements of a strided tensor need not travel.
+            tensors = {number: tensor.detach().contiguous() for number, tensor in tensors.items()}
+        # Offsets count whole elements, so the start must be aligned with the widest dtype.
+        widest = max(tensors.values(), key=lambda tensor: tensor.element_size())
+        start = min(tensor.data_ptr() for tensor in tensors.values())
+        start -= (start - widest.data_ptr()) % widest.element_size()
+        stop = max(tensor.data_ptr() + _span(tensor) for tensor in tensors.values())
+        data, views = torch.zeros(stop - start, dtype=torch.uint8, device="cpu"), {}
+        for number, tensor in tensors.items():
             at, size = tensor.data_ptr() - start, tensor.element_size()
             raw = torch.empty(0, dtype=torch.uint8, device=tensor.device)
             raw.set_(tensor.untyped_storage(), tensor.storage_offset() * size, (_span(tensor),))
-            memory[at : at + len(raw)] = raw
-            dtype = str(tensor.dtype).removeprefix("torch.")
-            layout = tuple(tensor.shape), tensor.stride(), at // size
-            flags = tensor.is_conj(), tensor.is_neg(), isinstance(tensor, torch.nn.Parameter)
-            views[number] = View(base, dtype, layout, *flags)
-        yield from views.items()
-        # Threads share a base that is marked as a parameter, so it must hold nothing else.
-        only_parameters = all(view.is_parameter for view in views.values())
-        yield base, Weight(memory.numpy(), "uint8", (len(memory),), only_parameters)
-        base += 1
+            data[at : at + len(raw)] = raw
+            layout = at // size, tuple(tensor.shape), tensor.stride()
+            flags = tensor.is_conj(), tensor.is_neg(), number in parameters
+            views[number] = str(tensor.dtype).removeprefix("torch."), *layout, *flags
+        return cls(data.numpy(), views, len(parameters) == len(tensors))
+
+    def on(self, device: Any) -> dict[int, Any]:
+        """Return new tensors, by their numbers, that overlap as the originals did."""
+        torch, tensors = require_torch(), {}
+        storage = torch.tensor(self.data, device=device).untyped_storage()
+        for number, (dtype, *layout, is_conj, is_neg, is_parameter) in self.views.items():
+            tensor = torch.empty(0, dtype=getattr(torch, dtype), device=device).set_(
+                storage, *layout
+            )
+            tensor = tensor.conj() if is_conj else tensor
+            tensor = torch._neg_view(tensor) if is_neg else tensor
+            tensors[number] = torch.nn.Parameter(tensor, False) if is_parameter else tensor
+        return tensors
 
 
 def _span(tensor: Any) -> int:
     """Return the bytes from the start of the first element to the end of the last."""
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.element_size() if tensor.numel() and not tensor.is_meta else 0
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
 
 
-def _overlapping(tensors: Mapping[int, Any]) -> list[dict[int, Any]]:
+def overlapping(tensors: Mapping[int, Any]) -> list[dict[int, Any]]:
     """Group the tensors whose ranges of addresses overlap, in an order that no address decides."""
     groups: list[dict[int, Any]] = []
     end = ("", 0)
     places = {number: (str(tensor.device), tensor.data_ptr()) for number, tensor in tensors.items()}
+    # An empty tensor has the address 0, so it gets a group of its own.
     for number in sorted(places, key=places.__getitem__):
-        (device, address), span = places[number], _span(tensors[number])
-        if not span:
-            groups.insert(0, {number: tensors[number]})
-            continue
+        device, address = places[number]
         if (device, address) >= end:
             groups.append({})
         groups[-1][number] = tensors[number]
-        end = max(end, (device, address + span))
+        end = max(end, (device, address + _span(tensors[number])))
     return sorted(groups, key=min)

@@ -97,6 +97,14 @@ def inline(func: Callable[..., Any], *args: Any) -> Task:
     return Task(None, func, *args)
 
 
+def in_memory(x: Array | Results) -> bool:
+    """Tell whether the blocks of ``x`` exist already, as after ``persist``."""
+    first = x.dask.layers[x.__dask_layers__()[0]]
+    return first.is_materialized() and not dask.istask(
+        first.get((x.name, *(0,) * len(x.numblocks)))
+    )
+
+
 def meta_of(x: Array) -> Chunk:
     """Return the empty chunk that stands for the type of ``x``'s chunks."""
     return x._meta

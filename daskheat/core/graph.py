@@ -13,9 +13,18 @@ from dask.task_spec import Alias, DataNode, Task
 
 from daskheat.backends.chunks import Chunk
 from daskheat.backends.copies import Placements, take
-from daskheat.core.adapter import Array, Results, TaskRef, chunk_size_limit, meta_like, tokenize
+from daskheat.core.adapter import (
+    Array,
+    Results,
+    TaskRef,
+    chunk_size_limit,
+    in_memory,
+    meta_like,
+    tokenize,
+)
+from daskheat.core.gates import Groups, Key, after, nothing
 from daskheat.core.kinds import kind_met
-from daskheat.core.layers import Key, Layers
+from daskheat.core.layers import Layers
 from daskheat.core.recovery import guard_clusters
 from daskheat.core.workers import current_workers
 from daskheat.indexing.budget import Budget
@@ -39,15 +48,6 @@ def budget_of(dtype: np.dtype, *arrays: Array) -> Budget:
 def _cells_of(piece: Index) -> int:
     # An axis of unknown length is read whole, and counts as one cell.
     return math.prod([cut.stop - cut.start for cut in piece if cut.stop is not None])
-
-
-def nothing(*_: object) -> None:
-    """Let other tasks wait for some results without fetching them."""
-
-
-def after(_awaited: object, value: Any) -> Any:
-    """Return ``value``, once another task has run."""
-    return value
 
 
 @contextmanager
@@ -90,6 +90,7 @@ class Graph:
         self._token = tokenize(known, *parameters)
         self._names: dict[str, str] = {}
         self._layers: Layers | None = None
+        self._groups: Groups | None = None
         self._tasks: dict[Key, Any] = {}
 
     def _name(self, label: str) -> str:
@@ -179,9 +180,19 @@ class Graph:
             for task, piece in zip(tasks, pieces, strict=True):
                 self.add(label, task.key[1:], after, done, piece)
 
+    def start_together(self, groups: Iterable[Iterable[TaskRef]]) -> None:
+        """Make the tasks of each group wait until all that the group reads has been made.
+
+        That is the chunks of lazy inputs, and earlier results under the tasks' own label. A
+        group whose tasks share none of these does not wait. Call this at most once.
+        """
+        members: list[Any] = [[ref.key for ref in group] for group in groups]
+        sources = {x.name for x in self._inputs if not in_memory(x)} | {members[0][0][0]}
+        self._groups = Groups(members, sources, self._token)
+
     def _layers_for(self, label: str) -> Layers:
         if self._layers is None:
-            self._layers = Layers(self._tasks, self._name(label))
+            self._layers = Layers(self._tasks, self._name(label), self._groups)
         return self._layers
 
     def array(self, label: str, chunks: Sequence[Sequence[float]], meta: Chunk) -> Array:

@@ -9,30 +9,32 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
 from daskheat.core.adapter import Array, Results
-
-Key = tuple[Any, ...]
+from daskheat.core.gates import GatedLayer, Groups, Key
 
 
 class Layers:
     """Tasks grouped as Dask wants: no cycles, and each array's blocks in a layer of its name.
 
     A label that no other reads is a layer. The rest may read each other, so they share one,
-    which takes the name of the ``first`` array asked for if that is among them.
+    which takes the name of the ``first`` array asked for if that is among them. The tasks of
+    ``groups`` are in that layer too, with their gates.
     """
 
-    def __init__(self, tasks: dict[Key, Any], first: str) -> None:
-        self._tasks: dict[str, dict[Key, Any]] = defaultdict(dict)
+    def __init__(self, tasks: dict[Key, Any], first: str, groups: Groups | None) -> None:
+        self._tasks: dict[str, Any] = defaultdict(dict)
         self._reads: dict[str, set[str]] = defaultdict(set)
         for key, task in tasks.items():
             self._tasks[key[0]][key] = task
             self._reads[key[0]].update(other[0] for other in task.dependencies)
         read = {other for name, others in self._reads.items() for other in others - {name}}
-        self._inner = read & self._tasks.keys()
+        gated = {members[0][0] for members in groups.members} if groups else set()
+        self._inner = (read | gated) & self._tasks.keys()
         self._shared = first if first in self._inner else f"tasks-of-{first}"
         reads = set().union(*(self._reads.pop(name) for name in self._inner))
         for name in self._inner:
             del self._tasks[name]
-        self._tasks[self._shared] = {k: task for k, task in tasks.items() if k[0] in self._inner}
+        inner = {key: task for key, task in tasks.items() if key[0] in self._inner}
+        self._tasks[self._shared] = GatedLayer(inner, groups) if groups else inner
         self._reads[self._shared] = reads
 
     def layer_of(self, name: str) -> str:

@@ -1,7 +1,8 @@
-"""Reading the pieces of an array that a block of windows needs."""
+"""Reading the pieces of an array that a block of windows needs, one frame after another."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from daskheat.indexing.cuts import Chunks, cut_evenly, edges, spans
 from daskheat.indexing.pieces import Piece, boxes, cover
 from daskheat.windows.kernels import join_block, nan_chunk
 from daskheat.windows.plan.geometry import WindowRun, Windows
+
+# Where the workers' memory is unknown, a frame of this many blocks of the budget is taken to fit.
+_BLOCKS_A_FRAME = 32
 
 
 class WindowSource:
@@ -108,6 +112,49 @@ class WindowSource:
         return tuple(placements), List(*refs)
 
 
+def frames_of(grid: Sequence[int], axes: Collection[int]) -> list[list[tuple[int, ...]]]:
+    """Group the blocks of a ``grid`` into frames, whose blocks differ only along ``axes``.
+
+    >>> frames_of((2, 2), [1])
+    [[(0, 0), (0, 1)], [(1, 0), (1, 1)]]
+    """
+    frames = defaultdict(list)
+    for index in np.ndindex(*grid):
+        frames[tuple(i for a, i in enumerate(index) if a not in axes)].append(index)
+    return list(frames.values())
+
+
+def stream_frames(
+    graph: Graph,
+    label: str,
+    grid: Sequence[int],
+    axes: Collection[int],
+    inputs: Sequence[Array],
+    lead: tuple[int, ...] = (),
+) -> None:
+    """Have Dask finish one frame of the tasks ``(label, *lead, *block)`` before it loads the next.
+
+    Dask works towards one block of the final result at a time. If that is a sum over frames, it
+    computes this block in every frame, and keeps the neighbours' chunks of them all. So each block
+    is made to wait for the chunks of its whole frame, after which they can all be used and freed.
+    """
+    side = max((grid[a] for a in axes), default=1)
+    count = math.prod(n for a, n in enumerate(grid) if a not in axes)
+    # Without waiting, Dask keeps about two rows of chunks in each frame. With few and long
+    # frames that is less than one whole frame.
+    if not 1 < side < 2 * count:
+        return
+    budget = budget_of(inputs[0].dtype, *inputs)
+    room = budget.room * budget.threads / 2
+    # A frame that does not fit must be left to pass through memory row by row.
+    if sum(x.nbytes for x in inputs) / count > (
+        room if room < math.inf else _BLOCKS_A_FRAME * budget.nbytes
+    ):
+        return
+    frames = frames_of(grid, axes)
+    graph.start_together([graph.ref(label, *lead, *index) for index in frame] for frame in frames)
+
+
 def regroup(x: Array, chunks: Chunks) -> Array:
     """Return ``x`` in ``chunks``, counted as by `WindowSource`.
 
@@ -119,4 +166,8 @@ def regroup(x: Array, chunks: Chunks) -> Array:
     graph = Graph([x], "window-join", chunks)
     for index, pieces, _ in source.blocks(chunks, {}):
         graph.add("window-join", index, join_block, *source.fetch(graph, "window-piece", pieces))
+    # Along an axis where blocks are only joined or only cut, none reads a neighbour's chunk.
+    cuts = zip(map(set, source.bounds), (set(edges(sizes)) for sizes in chunks), strict=True)
+    shifted = [a for a, (old, new) in enumerate(cuts) if old - new and new - old]
+    stream_frames(graph, "window-join", list(map(len, chunks)), shifted, [x])
     return graph.array("window-join", source.restore_unknown(chunks), meta_like(x))

@@ -13,7 +13,7 @@ from daskheat.indexing.cuts import Chunks
 from daskheat.windows.blend.kernels import blend_block, sum_outputs
 from daskheat.windows.blend.plan import Layout, blended_counts, extents, layout_of, summands
 from daskheat.windows.fold.plan import places
-from daskheat.windows.graph import WindowSource
+from daskheat.windows.graph import WindowSource, stream_frames
 from daskheat.windows.mapping.kernels import Batching
 from daskheat.windows.plan.chunks import fit
 from daskheat.windows.plan.geometry import Windows
@@ -51,6 +51,7 @@ def blend_graph(
         sides = {a: chunks[a][index[a]] for a in known}
         where = tuple(placed[a][index[a]] for a in folded)
         graph.add("blend", index, blend_block, *reads, sides, where, shared, dtype)
+    stream_frames(graph, "blend", list(map(len, chunks)), [*folded, *layout.core], [sums])
     return graph.array("blend", source.restore_unknown(chunks), meta_like(x, dtype))
 
 

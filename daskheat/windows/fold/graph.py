@@ -12,7 +12,7 @@ from daskheat.indexing.pieces import Index, Piece
 from daskheat.indexing.trees import reduce_tree
 from daskheat.windows.fold.kernels import add_parts, finish_block, fold_part
 from daskheat.windows.fold.plan import Share, folded_sizes, places, shares
-from daskheat.windows.graph import WindowSource
+from daskheat.windows.graph import WindowSource, stream_frames
 from daskheat.windows.plan.chunks import fit_result
 from daskheat.windows.plan.geometry import Windows
 
@@ -72,6 +72,7 @@ def fold_graph(
         sides = {a: chunks[a][index[a]] for a in known}
         few = _add_in_groups(graph, index, sides, parts)
         graph.add("fold", index, finish_block, sides, where, *few, mean, fill, shared)
+    stream_frames(graph, "fold", list(map(len, chunks)), windows, [w])
     return graph.array("fold", source.restore_unknown(chunks), meta_like(w, fill.dtype))
 
 

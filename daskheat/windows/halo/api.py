@@ -13,6 +13,7 @@ from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.indexing.cuts import Sizes, spans
 from daskheat.indexing.pieces import Piece
+from daskheat.windows.graph import stream_frames
 from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.graph import Store, exchange, profile_reads
 from daskheat.windows.halo.kernels import build_block
@@ -84,6 +85,7 @@ def halo(x: Any, depth: Any, boundary: Any = "none") -> Array:
     for index, (recipe, inputs) in zip(np.ndindex(x.numblocks), blocks, strict=True):
         like = block_of(x, *index) if unknown else meta
         graph.add("halo", index, build_block, like, recipe, inputs)
+    stream_frames(graph, "halo", x.numblocks, [a for a in range(x.ndim) if any(depths[a])], [x])
     return graph.array("halo", [[filling.size for filling in axis] for axis in fillings], meta)
 
 

@@ -11,7 +11,7 @@ from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
 from daskheat.windows.arguments import PerAxis, as_windows
-from daskheat.windows.graph import WindowSource, regroup
+from daskheat.windows.graph import WindowSource, regroup, stream_frames
 from daskheat.windows.mapping.arguments import as_batching, bind
 from daskheat.windows.mapping.kernels import Batching, map_block
 from daskheat.windows.mapping.plan import mapped_chunks
@@ -125,6 +125,7 @@ def _map_graph(
     declared = source.restore_unknown(chunks)
     whole = tuple((length,) for length in plan.out_shape)
     result_chunks = [*(declared[a] for a in outer), *whole]
+    stream_frames(graph, "map-windows", list(map(len, result_chunks)), outer_windows, [x])
     result = graph.array("map-windows", result_chunks, meta_like(x, plan.dtype))
     finished = finished_chunks(outer_chunks, working, outer_windows, source.budget.of(result_bytes))
     return regroup(result, finished + whole)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
@@ -13,7 +13,7 @@ from daskheat.core.graph import Graph
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, merge, spans
 from daskheat.indexing.pieces import Piece, cover
-from daskheat.windows.graph import WindowSource
+from daskheat.windows.graph import WindowSource, stream_frames
 from daskheat.windows.plan.chunks import fit_result, regular_like, working_counts
 from daskheat.windows.plan.geometry import SHORT_CHUNK_RATIO, Windows
 from daskheat.windows.rolling.kernels.blocks import Stage, merge_summaries, reduce_block
@@ -44,7 +44,9 @@ def reduce_in_passes(
     stage = replace(stage, dtype=None, direct=None if long else stage.direct)
     for group in passes:
         stage = replace(stage, dtype=final.dtype) if group is passes[-1] else stage
-        builder = WindowPass(x, op, stage, group, budget, padding if stage.raw else {})
+        # The last pass reads all that the others make of a frame, so it alone has to wait.
+        frame_axes = windows if group is passes[-1] else {}
+        builder = WindowPass(x, op, stage, group, budget, padding if stage.raw else {}, frame_axes)
         x = builder.read_directly(kept) if group is short else builder.share_summaries(small)
         weight = stage.weight * math.prod(along.size for along in group.values())
         stage = replace(stage, raw=False, weight=weight)
@@ -62,9 +64,11 @@ class WindowPass:
         windows: Mapping[int, Windows],
         budget: Budget,
         padding: Padding,
+        frame_axes: Collection[int],
     ) -> None:
         self._x, self._stage, self._windows, self._budget = x, stage, windows, budget
         self._source, self._padding = WindowSource(x, padding), padding
+        self._frame_axes = frame_axes
         self._ndim = x.ndim if stage.raw else x.ndim - 1
         self._label = f"window-{op}" if stage.dtype is not None else "window-partial"
         self._summary_bytes = stage.stat.fields * stage.stat.dtype.itemsize
@@ -169,6 +173,7 @@ class WindowPass:
         chunks, dtype = self._source.restore_unknown(self._chunks), self._stage.dtype
         if dtype is None:
             chunks, dtype = [*chunks, (self._stage.stat.fields,)], self._stage.stat.dtype
+        stream_frames(self._graph, self._label, list(map(len, chunks)), self._frame_axes, [self._x])
         return self._graph.array(self._label, chunks, namespace(meta_of(self._x)).empty(0, dtype))
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from daskheat.core.adapter import Array, List, TaskRef, inline, meta_like
 from daskheat.core.graph import Graph, after
 from daskheat.indexing.cuts import spans
+from daskheat.windows.graph import stream_frames
 from daskheat.windows.halo.graph import Store, exchange, profile_reads
 from daskheat.windows.halo.kernels import Constants, build_block
 from daskheat.windows.halo.plan import PaddedAxis, Side, fill_from_chunks
 from daskheat.windows.stencil.kernels import Scheme, advance_block
 from daskheat.windows.stencil.plan import Plan
-from daskheat.windows.stencil.snapshots import add_snapshot, add_start
+from daskheat.windows.stencil.snapshots import Snapshots
 
 
 class Operand(NamedTuple):
@@ -41,6 +42,8 @@ def add_rounds(
     count = len(scheme.axes)
     shared = graph.constant("stencil-func", func)
     cells = list(map(spans, plan.chunks))
+    numblocks = list(map(len, cells))
+    touching = [a for a, axis in enumerate(scheme.axes[0]) if any(axis.depth)]
     stores = [Store.of(operand.array) for operand in operands]
     # Fields are read in the same way in all rounds of one length.
     field_reads: dict[int, list[Any]] = {}
@@ -53,14 +56,17 @@ def add_rounds(
         tag = turn, i
         return list(exchange(graph, "stencil-edges", tag, stores[i], fillings, constants, layers))
 
-    between, gate = every or len(steps), add_start(graph) if every else None
+    between = every or len(steps)
+    snapshots = Snapshots(graph, plan.chunks, touching, len(steps) // every) if every else None
     for turn, run in enumerate(plan.runs(steps, between)):
         if len(run) not in field_reads:
             field_reads[len(run)] = [reads_of(i, turn, len(run)) for i in range(count, len(stores))]
         reads = [*(reads_of(i, turn, len(run)) for i in range(count)), *field_reads[len(run)]]
-        grid = np.ndindex(*map(len, cells))
+        grid = np.ndindex(*numblocks)
+        taken, since = divmod(run.start - steps.start, between)
         for index, block, *own in zip(grid, product(*cells), *reads, strict=True):
             recipes, results = zip(*own, strict=True)
+            gate = snapshots.gate(taken - 1, index) if snapshots and not since else None
             arguments = (
                 inline(after, gate, shared) if gate else shared,
                 scheme,
@@ -75,17 +81,18 @@ def add_rounds(
             Store(ref, plan.chunks, store.itemsize, i if scheme.returns_tuple else None)
             for i, store in enumerate(stores[:count])
         ]
-        gate = None
-        done, rest = divmod(run.stop - steps.start, between)
-        if rest:
+        if since + len(run) < between:
             continue
+        if not taken:
+            inputs = [operand.array for operand in operands]
+            stream_frames(graph, "stencil-steps", numblocks, touching, inputs, (turn,))
         likes = [operand.array for operand in operands[:count]]
-        if every:
+        if snapshots:
             states = {
-                label: _in_chunks(graph, "stencil-state", (turn, i), likes[i], stores[i])
-                for i, label in enumerate(labels)
+                label: (like.chunks, _in_chunks(graph, "stencil-state", (turn, i), like, stores[i]))
+                for i, (label, like) in enumerate(zip(labels, likes, strict=True))
             }
-            gate = add_snapshot(graph, done - 1, states)
+            snapshots.add(taken, states)
         else:
             for label, like, store in zip(labels, likes, stores, strict=False):
                 _add_result(graph, label, like, store)

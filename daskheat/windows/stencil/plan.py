@@ -63,7 +63,7 @@ def plan_stencil(
     """
     chunks = tuple(tuple(filter(None, sizes)) for sizes in chunks)
     if per_exchange is None:
-        chunks = _regroup(chunks, min(costs.block, budget.cells))
+        chunks = _regroup(chunks, reach, min(costs.block, budget.cells))
     longest = _shrink(list(map(max, chunks)), reach, budget.share(_BLOCKS_A_TASK), 0)
     chunks = tuple(map(subdivide, chunks, longest))
     block = tuple(map(max, chunks))
@@ -102,12 +102,15 @@ def tile_spans(cells: range, longest: int) -> list[range]:
     return [cells[tile.start : tile.stop] for tile in tiles]
 
 
-def _regroup(chunks: Chunks, cells: int) -> Chunks:
-    """Join chunks, the shortest side first, while a block stays within ``cells``."""
+def _regroup(chunks: Chunks, reach: Sequence[int], cells: int) -> Chunks:
+    """Join chunks, the shortest side first, while a block stays within ``cells``.
+
+    Axes with a ``reach`` come before the others, since joining along them saves ghost cells.
+    """
     grown = list(chunks)
     open_axes = set(range(len(chunks)))
     while open_axes:
-        axis = min(open_axes, key=lambda a: (max(grown[a]), -a))
+        axis = min(open_axes, key=lambda a: (not reach[a], max(grown[a]), -a))
         side = max(grown[axis])
         room = cells // (math.prod(map(max, grown)) // side)
         joined = merge(grown[axis], max(side, min(2 * side, room)))

@@ -9,7 +9,7 @@ from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
 from daskheat.indexing.cuts import spans
 from daskheat.windows.arguments import PerAxis, as_windows
-from daskheat.windows.graph import WindowSource
+from daskheat.windows.graph import WindowSource, stream_frames
 from daskheat.windows.kernels import unfold_block
 from daskheat.windows.plan.chunks import unfolded_chunks
 from daskheat.windows.plan.geometry import Windows
@@ -85,4 +85,6 @@ def _unfold_graph(x: Array, windows: dict[int, Windows]) -> Array:
         for outer, pieces, runs in source.blocks(chunks[: x.ndim], windows, offsets):
             reads = source.fetch(graph, "unfold-piece", pieces)
             graph.add("unfold", outer + inner, unfold_block, *reads, axes, widths, runs)
+    frame_axes = [*windows, *range(x.ndim, len(chunks))]
+    stream_frames(graph, "unfold", list(map(len, chunks)), frame_axes, [x])
     return graph.array("unfold", source.restore_unknown(chunks), meta_like(x))

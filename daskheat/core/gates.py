@@ -1,0 +1,76 @@
+"""A layer in which groups of tasks start together. Internal."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dask.base import tokenize
+from dask.highlevelgraph import Layer, MaterializedLayer
+from dask.task_spec import Task, TaskRef
+
+Key = tuple[Any, ...]
+
+
+def nothing(*_: object) -> None:
+    """Let other tasks wait for some results without fetching them."""
+
+
+def after(_awaited: object, value: Any) -> Any:
+    """Return ``value``, once another task has run."""
+    return value
+
+
+class Groups(NamedTuple):
+    """Groups of tasks, each of which waits for all results called ``sources`` that it reads."""
+
+    members: Sequence[Sequence[Key]]
+    sources: Collection[str]
+    token: str
+
+    def gates(self, tasks: Mapping[Key, Any]) -> dict[Key, Any]:
+        """Return the tasks to add or replace, so that the members among ``tasks`` wait."""
+        new: dict[Key, Any] = {}
+        for group in self.members:
+            members = [key for key in group if key in tasks]
+            if len(members) < 2 or not (shared := self._awaited(members, tasks)):
+                continue
+            # The gate itself would fetch all the chunks to one worker.
+            made = [(f"window-ready-{self.token}", *source) for source in shared]
+            new |= {k: Task(k, nothing, TaskRef(x)) for k, x in zip(made, shared, strict=True)}
+            # A slice of the result has a gate with other inputs, which needs another key.
+            gate = f"window-gate-{self.token}", tokenize(str(members))
+            new[gate] = Task(gate, nothing, *map(TaskRef, made))
+            for key in members:
+                work = Task(None, tasks[key].func, *tasks[key].args)
+                new[key] = Task(key, after, TaskRef(gate), work)
+        return new
+
+    def _awaited(self, members: Sequence[Key], tasks: Mapping[Key, Any]) -> list[Key]:
+        """Return what ``members`` start from, or nothing if they do not share their sources."""
+        reads, roots, seen, waiting = [], [], set(members), list(members)
+        while waiting:
+            needs = tasks[key := waiting.pop()].dependencies
+            sources = [other for other in needs if other[0] in self.sources]
+            helpers = [other for other in needs if other in tasks and other[0] not in self.sources]
+            reads += sources
+            waiting += [other for other in helpers if other not in seen]
+            seen.update(helpers)
+            # Dask would put off a helper that needs no source, such as one that makes padding.
+            if not (sources or helpers or key[0] in self.sources) and isinstance(tasks[key], Task):
+                roots.append(key)
+        return [*set(reads), *roots] if 1 < len(set(reads)) < len(reads) else []
+
+
+class GatedLayer(MaterializedLayer):
+    """Tasks whose ``groups`` wait at gates, which a slice of the result does not have to pass."""
+
+    def __init__(self, tasks: dict[Key, Any], groups: Groups) -> None:
+        super().__init__(tasks | groups.gates(tasks))
+        self._plain, self._groups = MaterializedLayer(tasks), groups
+
+    def cull(self, keys: set[Any], all_hlg_keys: Collection[Any]) -> tuple[Layer, Any]:
+        """Cull first and add gates afterwards, so that a gate makes no further chunk needed."""
+        needed, _ = self._plain.cull(keys, all_hlg_keys)
+        tasks: dict[Any, Any] = dict(needed)
+        tasks |= self._groups.gates(tasks)
+        dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
+        return MaterializedLayer(tasks, annotations=self.annotations), dependencies

@@ -43,6 +43,11 @@ def rechunk_exactly(x: Array, chunks: Chunks, method: str | None = None) -> Arra
     return _change_empty_chunks(source.rechunk(target, method=method), chunks)
 
 
+def in_one_chunk(x: Array) -> Array:
+    """Return ``x`` as a single chunk."""
+    return rechunk_exactly(x, tuple(zip(x.shape)), "tasks")
+
+
 def _only_cuts(old: Sizes, new: Sizes) -> bool:
     return not math.isnan(sum(old)) and {*edges(old)} <= {*edges(new)}
 

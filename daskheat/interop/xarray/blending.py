@@ -1,4 +1,4 @@
-"""``fold`` and ``blend_windows`` by dimension name, for both accessors."""
+"""``fold`` and ``blend_windows`` by dimension name."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -8,42 +8,29 @@ import xarray as xr
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.labels import (
     as_dims,
-    as_names,
     coords_on,
     labelled,
     lazy_data,
-    require_new,
 )
 from daskheat.interop.xarray.stencils import by_axis
-from daskheat.interop.xarray.windows import by_dim, require_known
+from daskheat.interop.xarray.windows import (
+    as_core_dims,
+    as_out_dims,
+    coords_after,
+    for_each,
+    require_known,
+    window_dims,
+    windowed_dims,
+)
 from daskheat.windows.blend.api import blend_windows
 from daskheat.windows.blend.plan import layout_of
 from daskheat.windows.fold.api import fold
 
 
-def _windowed(data: xr.DataArray | xr.Dataset, dim: Any) -> list[Hashable]:
-    if not (dims := as_dims(data, dim, "dim")):
-        raise ValueError(f"dim must name at least one of {tuple(data.dims)}, got {dim!r}")
-    return dims
-
-
-def _each(dims: Sequence[Hashable], value: Any, name: str, default: Any = None) -> list[Any]:
-    """Return an entry for each of ``dims``. Without a ``default``, a dict must name them all."""
-    entries = by_dim(dims, value, name)
-    if default is None and len(entries) < len(dims):
-        raise ValueError(f"{name} must have the keys in dim, {list(dims)}, got {value!r}")
-    return [entries.get(dim, default) for dim in dims]
-
-
-def _window_dims(dims: Sequence[Hashable], window_dim: Any) -> list[Hashable]:
-    given = by_dim(dims, window_dim, "window_dim")
-    return [f"{dim}_window" if given.get(dim) is None else given[dim] for dim in dims]
-
-
 def bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]) -> Any:
     """Return weights by position. A DataArray lies along ``dims``, or the windows' ``own``."""
     if isinstance(weights, Mapping):
-        return tuple(_each(dims, weights, "weights", "flat"))
+        return tuple(for_each(dims, weights, "weights", "flat"))
     if not isinstance(weights, xr.DataArray) or weights.ndim == len(dims) == 1:
         return weights
     for names in (own, dims):
@@ -104,8 +91,8 @@ class ArrayBlending:
         array([1, 4, 6, 4])
         """
         array = self._data
-        dims = _windowed(array, dim)
-        own = as_dims(array, _window_dims(dims, window_dim), "window_dim")
+        dims = windowed_dims(array, dim)
+        own = as_dims(array, window_dims(dims, window_dim), "window_dim")
         if set(own) & set(dims):
             raise ValueError(f"window_dim must name none of dim, {dims}, got {window_dim!r}")
         require_known(array, dims + own, "array")
@@ -117,8 +104,8 @@ class ArrayBlending:
         data = fold(
             lazy_data(array).transpose(array.get_axis_num(outer + own)),
             [outer.index(name) for name in dims],
-            _each(dims, step, "step", 1),
-            length=None if length is None else _each(dims, length, "length"),
+            for_each(dims, step, "step", 1),
+            length=None if length is None else for_each(dims, length, "length"),
             op=op,
             fill_value=fill_value,
             cover=cover,
@@ -177,29 +164,20 @@ class ArrayBlending:
         Frozen({'label': 2, 'y': 20, 'x': 30})
         """
         array = self._data
-        dims, core = _windowed(array, dim), as_dims(array, core_dims, "core_dims")
-        if set(core) & set(dims):
-            raise ValueError(
-                f"core_dims must name no dimension that has windows, got {core_dims!r} with "
-                f"windows along {dims}"
-            )
+        dims = windowed_dims(array, dim)
+        core = as_core_dims(array, core_dims, dims)
         require_known(array, dims + core, "array")
-        sizes = _each(dims, size, "size")
-        if isinstance(out_dims, Mapping):
-            if kwargs.get("out_shape") is not None:
-                raise ValueError(f"out_dims={out_dims!r} gives the lengths; leave out_shape out")
-            kwargs["out_shape"], out_dims = (*out_dims.values(), *sizes), list(out_dims)
+        sizes = for_each(dims, size, "size")
         outer = [name for name in array.dims if name not in core]
-        new = core if out_dims is None else as_names(out_dims)
-        require_new(new, [*outer, *coords_on(array, outer).coords], "out_dims")
+        new = as_out_dims(array, outer, core if out_dims is None else out_dims, kwargs, sizes)
         axes, core_axes = array.get_axis_num(dims), array.get_axis_num(core)
         data = blend_windows(
             func,
             lazy_data(array),
             axes,
             sizes,
-            _each(dims, step, "step"),
-            weights=bare_weights(weights, dims, _window_dims(dims, None)),
+            for_each(dims, step, "step"),
+            weights=bare_weights(weights, dims, window_dims(dims, None)),
             core_axes=core_axes,
             boundary=by_axis(array, boundary, "boundary"),
             **kwargs,
@@ -210,58 +188,5 @@ class ArrayBlending:
                 f"out_dims needs as many names, got {new!r}"
             )
         names = [(outer + new)[i] for i in layout_of(array.ndim, axes, core_axes, len(new)).order]
-        lengths = dict(zip(names, data.shape, strict=True))
-        back = [name for name in new if name in core and lengths[name] == array.sizes[name]]
-        coords = coords_on(array, outer + back)
-        coords = coords.drop_vars([name for name in new if name not in back], errors="ignore")
+        coords = coords_after(array, core, {name: data.shape[names.index(name)] for name in new})
         return labelled(data, names, coords, array.name, array.attrs)
-
-
-def _of(array: xr.DataArray) -> ArrayBlending:
-    methods = ArrayBlending()
-    methods._data = array
-    return methods
-
-
-class DatasetBlending:
-    """Putting the windows of each variable of a Dataset together."""
-
-    _data: Any
-    _variables: Callable[..., dict[Hashable, xr.DataArray]]
-    _with_all: Callable[..., dict[Hashable, xr.DataArray]]
-    _with: Callable[..., xr.Dataset]
-
-    @keeps_kind
-    def fold(self, dim: Any, step: Any = 1, **options: Any) -> xr.Dataset:
-        """Fold each variable along those of ``dim`` that it has; see `DataArrayHeat.fold`."""
-        dims, options = _windowed(self._data, dim), {"step": step, **options}
-        own = as_dims(self._data, _window_dims(dims, options.get("window_dim")), "window_dim")
-        if isinstance(weights := options.get("weights"), Mapping):
-            by_dim(dims, weights, "weights")
-        if isinstance(chunks := options.get("chunks"), Mapping):
-            as_dims(self._data, list(chunks), "a key of chunks")
-        for key in ("step", "length", "window_dim"):
-            if options.get(key) is not None:
-                options[key] = by_dim(dims, options[key], key)
-        found = {}
-        for name, array in self._variables(dims).items():
-            chosen: dict[str, Any] = {
-                key: {d: x[d] for d in x if d in array.dims} if isinstance(x, Mapping) else x
-                for key, x in options.items()
-            }
-            found[name] = _of(array).fold([d for d in dims if d in array.dims], **chosen)
-        return self._with(found, dims + own)
-
-    @keeps_kind
-    def blend_windows(
-        self, func: Callable[..., Any], dim: Any, size: Any, step: Any, **options: Any
-    ) -> xr.Dataset:
-        """Blend ``func`` of each variable's patches; see `DataArrayHeat.blend_windows`."""
-        data, dims = self._data, _windowed(self._data, dim)
-        core = as_dims(data, options.get("core_dims", ()), "core_dims")
-        found = {
-            name: _of(array).blend_windows(func, dim, size, step, **options)
-            for name, array in self._with_all(dims).items()
-        }
-        changed = [d for d in core if any(x.sizes.get(d) != data.sizes[d] for x in found.values())]
-        return self._with(found, changed)

@@ -60,6 +60,17 @@ def data_variables(dataset: xr.Dataset, dims: Iterable[Hashable]) -> dict[Hashab
     }
 
 
+def numeric_variables(
+    data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]
+) -> dict[Hashable, xr.DataArray]:
+    """Return a Dataset's `data_variables`, at least one; or a DataArray under the key ``None``."""
+    if isinstance(data, xr.DataArray):
+        return {None: data}
+    if not (found := data_variables(data, dims)):
+        raise ValueError(f"no variable holds numbers along {list(dims)}")
+    return found
+
+
 def gap_advice(samples: Any, features: Any = None) -> str:
     """Return what to do about NaNs that are no mask and no missing sample."""
     fill = f"fill the gaps, as with x.fillna(x.mean({samples!r}))"

@@ -21,10 +21,10 @@ from daskheat.indexing.cuts import nearly_even
 from daskheat.interop.xarray.labels import (
     axis_of,
     coords_on,
-    data_variables,
     gathered,
     labelled,
     lazy_data,
+    numeric_variables,
     require_aligned,
     require_new,
     stacking_of,
@@ -161,9 +161,7 @@ def polyfit(
             require_aligned(data[dim], w, "w")
             w = w.data
         weights = _squared_weights(w, a, deg)
-    arrays = data_variables(data, [dim]) if isinstance(data, xr.Dataset) else {None: data}
-    if not arrays:
-        raise ValueError(f"no variable holds numbers along {dim!r}")
+    arrays = numeric_variables(data, [dim])
     fitted = {}
     for name, array in arrays.items():
         others = [other for other in array.dims if other != dim]

@@ -1,8 +1,7 @@
 """Stencils by dimension name."""
 
-import inspect
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,8 +9,6 @@ import xarray as xr
 from daskheat.core.adapter import Array
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.labels import (
-    as_dims,
-    as_names,
     axis_of,
     labelled,
     lazy_data,
@@ -96,109 +93,7 @@ class ArrayStencils:
         )
 
 
-class DatasetStencils:
-    """The stencil method of ``Dataset.heat``."""
-
-    _data: Any
-
-    if TYPE_CHECKING:
-
-        def _variables(self, dims: Sequence[Hashable]) -> dict[Hashable, xr.DataArray]: ...
-
-        def _with(
-            self, new: Mapping[Hashable, xr.DataArray], changed: Sequence[Hashable]
-        ) -> xr.Dataset: ...
-
-    @keeps_kind
-    def stencil(
-        self,
-        func: Callable[..., Any],
-        depth: Any,
-        boundary: Any,
-        *,
-        variables: Sequence[Hashable] | None = None,
-        fields: Sequence[Any] = (),
-        **options: Any,
-    ) -> xr.Dataset:
-        """Step several variables together, or each alone. The others are kept as they are.
-
-        Parameters
-        ----------
-        func : callable
-            If it takes several blocks before the fields, it gets one of each variable, and
-            returns a tuple. If it takes one, it is applied to each variable alone.
-        depth, boundary
-            As for `DataArrayHeat.stencil`. A list of boundaries gives one to each variable.
-        variables : sequence of names, optional
-            Those to step, in the order that ``func`` takes them. By default they are the
-            variables that its parameters name, or else all that have the dimensions in ``depth``.
-        fields : sequence of xarray.DataArray or names, optional
-            Read-only arrays, passed after the variables.
-        **options
-            As for `DataArrayHeat.stencil`, the keyword arguments for ``func`` included. Under
-            ``every``, only the stepped variables get the new dimension.
-
-        Examples
-        --------
-        >>> import daskheat.xarray, xarray as xr
-        >>> state = xr.Dataset({"u": ("x", [1, 2]), "v": ("x", [3, 4])})
-        >>> state.heat.stencil(lambda v, u: (v + u, u), 0, "none", steps=2).v.values
-        array([5, 8])
-        """
-        if not isinstance(fields, tuple | list):
-            kind = type(fields).__name__
-            raise TypeError(f"fields must be a tuple, got a {kind}; write (field,)")
-        data, parameters = self._data, _required_parameters(func, options)
-        named, is_explicit = [x for x in fields if isinstance(x, str)], variables is not None
-        fields = [data[x] if isinstance(x, str) else x for x in fields]
-        takes = len(parameters) - len(fields)
-        if variables is None and takes > 1 and set(parameters[:takes]) <= set(data.data_vars):
-            variables = parameters[:takes]
-        if variables is None:
-            keys = list(depth) if isinstance(depth, Mapping) else []
-            dims = as_dims(data, keys, "a key of depth")
-            chosen = self._variables(dims or list(data.dims))
-            variables = [
-                k for k, x in chosen.items() if k not in named and set(dims) <= set(x.dims)
-            ]
-        arrays = {name: data[name] for name in as_names(variables)}
-        if not arrays or (takes > 1 and takes != len(arrays)):
-            raise ValueError(
-                f"func takes {max(1, takes)} blocks before its fields, but the variables are "
-                f"{list(arrays)}; name those to step with variables="
-            )
-        if options.get("every") is not None:
-            _require_free(data, options.get("step_dim", "step"))
-        if takes > 1 or (is_explicit and takes < 1):
-            coupled = tuple(arrays.values())
-            stepped = named_stencil(coupled, func, depth, boundary, fields, **options)
-        else:
-            sides = boundary if isinstance(boundary, list) else [boundary] * len(arrays)
-            if len(sides) != len(arrays):
-                raise ValueError(
-                    f"a list as boundary needs one entry for each of the variables "
-                    f"{list(arrays)}, got {boundary!r}; use a dict to go by dimension"
-                )
-            each = zip(arrays.values(), sides, strict=True)
-            stepped = tuple(named_stencil(x, func, depth, y, fields, **options) for x, y in each)
-        owner = self
-        if options.get("every") is not None:
-            rest = data.drop_vars([options.get("step_dim", "step")], errors="ignore")
-            owner = type(self)(rest)  # type: ignore[call-arg]
-        return owner._with(dict(zip(arrays, stepped, strict=True)), [])
-
-
-def _required_parameters(func: Callable[..., Any], given: Collection[str]) -> list[str]:
-    """Return the names of the arguments that only blocks can fill."""
-    try:
-        parameters = inspect.signature(func).parameters.values()
-    except (TypeError, ValueError):  # Compiled functions may have no signature.
-        return []
-    positional = (x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
-    return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
-
-
-def _require_free(data: xr.DataArray | xr.Dataset, step_dim: Hashable) -> None:
+def require_step_dim(data: xr.DataArray | xr.Dataset, step_dim: Hashable) -> None:
     """Refuse a name that is taken, unless by the label of one snapshot."""
     coords = (k for k, x in data.coords.items() if x.ndim or x.dtype.kind not in "iu")
     variables = data.data_vars if isinstance(data, xr.Dataset) else ()
@@ -266,7 +161,7 @@ def named_stencil(
                 f"{first.dims} and {array.name!r} has {array.dims}; pass a fixed one in fields"
             )
         if every is not None:
-            _require_free(array, step_dim)
+            require_step_dim(array, step_dim)
     if isinstance(fields, tuple | list):
         fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
     data = tuple(lazy_data(x).transpose(x.get_axis_num(first.dims)) for x in each)

@@ -29,7 +29,7 @@ def require_known(array: xr.DataArray, dims: Sequence[Hashable], name: str) -> N
 def by_dim(dims: Sequence[Hashable], value: Any, name: str) -> Mapping[Hashable, Any]:
     """Return the entries for the windowed ``dims``, from one, a sequence or a dict."""
     if isinstance(value, Mapping):
-        if not set(value) <= set(dims) or (name == "size" and len(value) < len(dims)):
+        if not set(value) <= set(dims):
             raise ValueError(f"{name} must have the keys in dim, {dims}, got {value!r}")
         return value
     if not isinstance(value, tuple | list):
@@ -39,20 +39,78 @@ def by_dim(dims: Sequence[Hashable], value: Any, name: str) -> Mapping[Hashable,
     return dict(zip(dims, value, strict=True))
 
 
+def windowed_dims(data: xr.DataArray | xr.Dataset, dim: Any) -> list[Hashable]:
+    """Return the one or more dimensions that ``dim`` names."""
+    if not (dims := as_dims(data, dim, "dim")):
+        raise ValueError(f"dim must name at least one of {tuple(data.dims)}, got {dim!r}")
+    return dims
+
+
+def for_each(dims: Sequence[Hashable], value: Any, name: str, default: Any = None) -> list[Any]:
+    """Return an entry for each of ``dims``. Without a ``default``, a dict must name them all."""
+    entries = by_dim(dims, value, name)
+    if default is None and len(entries) < len(dims):
+        raise ValueError(f"{name} must have the keys in dim, {list(dims)}, got {value!r}")
+    return [entries.get(dim, default) for dim in dims]
+
+
+def window_dims(dims: Sequence[Hashable], window_dim: Any) -> list[Hashable]:
+    """Return the names of the windows' own dimensions."""
+    given = by_dim(dims, window_dim, "window_dim")
+    return [f"{dim}_window" if given.get(dim) is None else given[dim] for dim in dims]
+
+
+def as_core_dims(array: xr.DataArray, core_dims: Any, dims: list[Hashable]) -> list[Hashable]:
+    """Return the dimensions that come whole with each window along ``dims``."""
+    core = as_dims(array, core_dims, "core_dims")
+    if set(core) & set(dims):
+        raise ValueError(
+            f"core_dims must name no dimension that has windows, got {core_dims!r} with "
+            f"windows along {dims}"
+        )
+    return core
+
+
+def as_out_dims(
+    array: xr.DataArray,
+    outer: Sequence[Hashable],
+    out_dims: Any,
+    options: dict[str, Any],
+    trailing: Sequence[int] = (),
+) -> list[Hashable]:
+    """Return the names of the axes that a user's function returns, which must not be ``outer``.
+
+    A dict also gives their lengths. Those, then ``trailing``, become ``options["out_shape"]``.
+    """
+    if isinstance(out_dims, Mapping):
+        if options.get("out_shape") is not None:
+            raise ValueError(f"out_dims={out_dims!r} gives the lengths; leave out_shape out")
+        options["out_shape"] = (*out_dims.values(), *trailing)
+        out_dims = list(out_dims)
+    require_new(as_names(out_dims), [*outer, *coords_on(array, outer).coords], "out_dims")
+    return as_names(out_dims)
+
+
+def coords_after(
+    array: xr.DataArray, core: Sequence[Hashable], new: Mapping[Hashable, int]
+) -> xr.Dataset:
+    """Return the coordinates that hold once dimensions of ``new`` lengths replace the ``core``."""
+    kept = [dim for dim in array.dims if dim not in core or new.get(dim) == array.sizes[dim]]
+    return coords_on(array, kept).drop_vars(set(new) - set(kept), errors="ignore")
+
+
 class NamedWindows:
     """The checked window arguments of a call, and the labels that its result gets."""
 
     def __init__(self, array: xr.DataArray, dim: Any, size: Any, step: Any, label: Any) -> None:
         self._array = array
-        self._dims = as_dims(array, dim, "dim")
-        if not self._dims:
-            raise ValueError(f"dim must name at least one of {array.dims}, got {dim!r}")
+        self._dims = windowed_dims(array, dim)
         require_known(array, self._dims, "array")
-        self._sizes = [as_int(n, "size", 1) for n in self._each(size, "size", None)]
-        self._steps = [as_int(n, "step", 1) for n in self._each(step, "step", 1)]
+        self._sizes = [as_int(n, "size", 1) for n in for_each(self._dims, size, "size")]
+        self._steps = [as_int(n, "step", 1) for n in for_each(self._dims, step, "step", 1)]
         self._labels = [
             as_choice(entry, "label", ("start", "center", "end"))
-            for entry in self._each(label, "label", "start")
+            for entry in for_each(self._dims, label, "label", "start")
         ]
         for name, width in zip(self._dims, self._sizes, strict=True):
             if width > array.sizes[name]:
@@ -61,10 +119,6 @@ class NamedWindows:
                     f"{name!r}; use a smaller size or pad the array"
                 )
         self._geometry = array.get_axis_num(self._dims), self._sizes, self._steps
-
-    def _each(self, value: Any, name: str, default: Any) -> list[Any]:
-        entries = by_dim(self._dims, value, name)
-        return [entries.get(dim, default) for dim in self._dims]
 
     def _at_labels(self, coords: xr.Dataset, cover: bool) -> xr.Dataset:
         """Return ``coords`` at the cell that labels each window."""
@@ -84,8 +138,7 @@ class NamedWindows:
     def unfold(self, window_dim: Any, cover: bool) -> xr.DataArray:
         """Return the windows along new dimensions."""
         array = self._array
-        given = zip(self._dims, self._each(window_dim, "window_dim", None), strict=True)
-        new = [f"{dim}_window" if name is None else name for dim, name in given]
+        new = window_dims(self._dims, window_dim)
         require_new(new, [*array.dims, *array.coords], "window_dim")
         data = unfold(lazy_data(array), *self._geometry, cover=cover)
         coords = self._at_labels(array.coords.to_dataset(), cover)
@@ -108,19 +161,10 @@ class NamedWindows:
     ) -> xr.DataArray:
         """Return ``func`` of each window."""
         array = self._array
-        core = as_dims(array, core_dims, "core_dims")
+        core = as_core_dims(array, core_dims, self._dims)
         require_known(array, core, "array")
-        if set(core) & set(self._dims):
-            raise ValueError(
-                f"core_dims must name no dimension that has windows, got {core_dims!r} with "
-                f"windows along {self._dims}"
-            )
-        if isinstance(out_dims, Mapping):
-            if options.get("out_shape") is not None:
-                raise ValueError(f"out_dims={out_dims!r} gives the lengths; leave out_shape out")
-            options["out_shape"], out_dims = tuple(out_dims.values()), list(out_dims)
-        outer, new = [dim for dim in array.dims if dim not in core], as_names(out_dims)
-        require_new(new, [*outer, *coords_on(array, outer).coords], "out_dims")
+        outer = [dim for dim in array.dims if dim not in core]
+        new = as_out_dims(array, outer, out_dims, options)
         axes = array.get_axis_num(core)
         data = map_windows(
             func, lazy_data(array), *self._geometry, core_axes=axes, cover=cover, **options
@@ -131,8 +175,6 @@ class NamedWindows:
                 f"func gives each window a result of shape {shape}, so out_dims needs "
                 f"{len(shape)} names, got {out_dims!r}"
             )
-        back = [d for d, n in zip(new, shape, strict=True) if d in core and n == array.sizes[d]]
-        coords = coords_on(array, outer + back)
-        coords = coords.drop_vars([d for d in new if d not in back], errors="ignore")
+        coords = coords_after(array, core, dict(zip(new, shape, strict=True)))
         coords = self._at_labels(coords, cover)
         return labelled(data, outer + new, coords, array.name, array.attrs)

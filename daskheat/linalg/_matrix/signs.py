@@ -6,7 +6,7 @@ from operator import getitem
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, inline, meta_like
 from daskheat.core.graph import Graph
-from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.rechunk import in_one_chunk
 from daskheat.indexing.cuts import nearly_even, spans
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels import signs
@@ -28,7 +28,7 @@ def signed_in_strips(
     ``margins(values)`` gives the columns' `tie_margins`, so ``values`` may hold neighbours too.
     """
     (n, k), budget = vectors.shape, tile_budget(vectors.dtype, vectors).for_results
-    values = rechunk_exactly(values, (values.shape,), "tasks")
+    values = in_one_chunk(values)
     widths = nearly_even(k, budget.cells // n)
     graph = Graph([vectors, values], "signs", margins, widths)
     source = Regions(graph, vectors, vectors.dtype, "signs-cut")

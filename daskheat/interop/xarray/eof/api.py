@@ -15,19 +15,16 @@ from daskheat.interop.xarray.eof.weights import weights_of
 from daskheat.interop.xarray.labels import (
     as_dims,
     coords_on,
-    data_variables,
     gap_advice,
     labelled,
+    numeric_variables,
     require_new,
     unitless,
 )
 
 
 def _variables(data: xr.DataArray | xr.Dataset, samples: list[Hashable]) -> Variables:
-    variables: Variables
-    variables = data_variables(data, samples) if isinstance(data, xr.Dataset) else {None: data}
-    if not variables:
-        raise ValueError(f"no variable holds numbers along sample_dim {samples}")
+    variables = numeric_variables(data, samples)
     for name, array in variables.items():
         if not set(samples) <= set(array.dims):
             raise ValueError(

@@ -1,5 +1,5 @@
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import dask
 import pytest
@@ -59,6 +59,13 @@ def pytest_collection_modifyitems(config, items):
         kept = {case for cases in tests.values() for case in _quick_cases(cases)}
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = [item for item in items if item in kept]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """List the skipped tests by reason. pytest's own list has a line for each place."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count:5} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(

@@ -114,6 +114,18 @@ def refuse_operator(x: Any) -> None:
         )
 
 
+def _with_one_dtype(x: Any) -> Any:
+    """Give the numeric columns of a dataframe, pandas's or Dask's, a common dtype of NumPy's."""
+    if not type(x).__module__.startswith(("pandas", "dask.dataframe")) or not hasattr(x, "dtypes"):
+        return x
+    dtypes = list(x.dtypes) if x.ndim == 2 else [x.dtypes]
+    if not dtypes or any(dtype.kind not in "biufc" for dtype in dtypes):
+        return x
+    # A missing value of a nullable column becomes NaN, so its integers become floats.
+    plain = [d if isinstance(d, np.dtype) else "f" if d == "Float32" else "d" for d in dtypes]
+    return x.astype(np.result_type(*plain))
+
+
 def as_array(x: Any) -> Array:
     """Return ``x`` as a classic Dask array, keeping its chunk type."""
     if (kind := _kind_of(x)) is not None:
@@ -128,7 +140,7 @@ def as_array(x: Any) -> Array:
     if type(x).__module__.partition(".")[0] == "torch":
         raise TypeError("a torch tensor is no Dask array; convert it with daskheat.from_torch")
     refuse_operator(x)
-    x = _with_classic_members(x)
+    x = _with_one_dtype(_with_classic_members(x))
     if isinstance(x, np.matrix) or type(x).__module__.partition(".")[0] == "pandas":
         # Neither works as a chunk, and both hold no values that a plain array lacks.
         x = np.asarray(x)

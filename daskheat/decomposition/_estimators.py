@@ -3,9 +3,7 @@
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
-
-from daskheat.backends.chunks import Chunk, namespace, on_device
+from daskheat.backends.chunks import Chunk, namespace
 from daskheat.core.adapter import Array, is_dask_collection
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import is_array
@@ -14,11 +12,6 @@ from daskheat.core.kinds import is_array
 def is_lazy(x: Any) -> bool:
     """Tell whether ``x`` is, or holds, a Dask array or dataframe."""
     return is_array(x) or is_dask_collection(x)
-
-
-def in_memory(x: Any) -> Chunk:
-    """Return a CuPy array as it is, and anything else as NumPy's."""
-    return x if on_device(x) else np.asanyarray(x)
 
 
 def one_chunk(x: Chunk) -> Array:

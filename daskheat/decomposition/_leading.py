@@ -2,22 +2,68 @@
 
 from typing import Any
 
-from daskheat.core.adapter import Array
-from daskheat.linalg._krylov.api import accurate_iteration, leading_triplets
-from daskheat.linalg._krylov.plan import block_width
+import numpy as np
+
+from daskheat.backends.chunks import namespace
+from daskheat.core.adapter import Array, compute_together
+from daskheat.linalg._krylov.api import as_iteration, leading_triplets
+from daskheat.linalg._krylov.graph import Operand
+from daskheat.linalg._krylov.kernels.lanczos import RitzPairs
+from daskheat.linalg._krylov.plan import Iteration, block_width
+from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._svd.api import svd
 
-# With a shorter side of up to so many blocks, a QR costs less than the iteration's passes.
+# With a shorter side of up to this many blocks, a QR costs less than the iteration's passes.
 _FEW_BLOCKS = 16
+#: The method that each of scikit-learn's names for a solver stands for.
+SOLVERS = {"auto": "auto", "full": "direct", "randomized": "randomized"}
+
+
+def accurate_iteration(a: Array, k: int, tol: Any, passes: Any, seed: Any) -> Iteration:
+    """Return the settings for an analysis, whose vectors must be good too, not just its values."""
+    iteration = as_iteration(a, "randomized", k, tol, passes, seed)
+    assert iteration
+    tighter = float(np.finfo(working_dtype(a)).eps) ** (2 / 3)
+    return iteration._replace(tol=tighter) if iteration.is_auto else iteration
+
+
+def centred(a: Array, mean: Array | None, dtype: np.dtype) -> Array:
+    """Return ``a`` less a ``mean`` row."""
+    return (a if mean is None else a - with_chunks(mean, 0, a.chunks[1])).astype(dtype)
+
+
+def _without_iterating(operand: Operand, k: int) -> RitzPairs:
+    """Compute the pairs that the iteration failed to find."""
+    a = centred(operand.a, operand.mean, np.result_type(working_dtype(operand.a), float))
+    tall = a.T if operand.transposed else a
+    try:
+        found = svd(tall, k=k + 1)
+    except (MemoryError, np.linalg.LinAlgError):
+        # The triangular factor is too large for one task.
+        found = svd(tall, k=k + 1, method="divide")
+    s, vh = compute_together(found[1:])
+    return RitzPairs(s, vh[:k].conj(), namespace(s).zeros(k), float(s[0]), a.dtype)
 
 
 def leading_modes(
-    a: Array, k: int, method: str, tol: Any = "auto", passes: Any = None, seed: Any = 0
+    a: Array,
+    k: int,
+    method: str,
+    tol: Any = "auto",
+    passes: Any = None,
+    seed: Any = 0,
+    mean: Array | None = None,
 ) -> list[Array]:
-    """Return U, S and Vh in any chunks. ``method`` is "auto", "direct" or "randomized"."""
+    """Return U, S and Vh of ``a`` less a ``mean`` row, in any chunks.
+
+    ``method`` is "auto", "direct" or "randomized". The results are in double precision, so that a
+    dominant mode does not drown the others. Only "direct" keeps to the data's own, as LAPACK does.
+    """
     iteration, side = accurate_iteration(a, k, tol, passes, seed), min(a.shape)
     iterates = method == "randomized" or (method == "auto" and side > _FEW_BLOCKS * block_width(k))
     if iterates and iteration.pays(k, side):
-        return leading_triplets(a, working_dtype(a), k, iteration, vectors=True)
-    return list(svd(a, k=k))
+        fallback = _without_iterating if method == "auto" else None
+        return leading_triplets(a, k, iteration, True, mean, fallback)
+    dtype = np.result_type(working_dtype(a), "f" if method == "direct" else float)
+    return list(svd(centred(a, mean, dtype), k=k))

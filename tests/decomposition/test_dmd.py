@@ -1,14 +1,18 @@
 """`DMD` on linear systems whose eigenvalues are known."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.linalg
+from distributed import futures_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskheat.decomposition import DMD
 from tests.support.graphs import no_compute
+from tests.support.matrices import chunk_size
 from tests.support.strategies import FLOAT_DTYPES, chunkings, random_data, seeds
 
 VALUES = np.array([0.98 * np.exp(0.4j), 0.98 * np.exp(-0.4j), -0.9, 0.7])
@@ -69,6 +73,52 @@ def test_on_workers(client):
     x, _, b, control = simulate(30, 20, inputs=1)
     dmd = DMD().fit(da.from_array(x, 8), control[0])
     np.testing.assert_allclose(dmd.control_matrix_, b, atol=1e-12)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_fitted_model_outlives_its_cluster(client, is_large):
+    x = simulate(60, 20)[0]
+    with chunk_size("160B" if is_large else "1MiB"):
+        dmd = DMD(4).fit(da.from_array(x, (30, 1)) if is_large else x)
+    assert bool(futures_of(dmd.modes_)) == is_large
+    modes, saved = dmd.modes_.compute(), pickle.dumps(dmd)
+    client.cancel(futures_of(dmd._tall))
+    for model in [pickle.loads(saved)] + [dmd] * (not is_large):
+        np.testing.assert_array_equal(model.modes_.compute(scheduler="sync"), modes)
+        with no_compute():
+            np.testing.assert_allclose(model.predict(x[:, 0], 3), x[:, 1:4], atol=1e-13)
+
+
+def waves(n, count, mean, amplitude=1.0):
+    phases = np.random.default_rng(0).uniform(0, 6.28, (n, 1))
+    return (mean + amplitude * np.cos(phases + 0.3 * np.arange(count))).astype("f")
+
+
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+@pytest.mark.parametrize(
+    "x",
+    [
+        waves(500, 60, 101325),
+        waves(2000, 150, 288, 0.002),
+        np.r_[np.full((5, 60), 1e9, "f"), waves(100, 60, 0)],
+    ],
+    ids=["pressure", "kelvins", "mixed units"],
+)
+def test_modes_far_below_the_mean_but_above_rounding(x, solver):
+    dmd = DMD(5, svd_solver=solver).fit(x)
+    assert dmd.eigenvalues_.dtype == dmd.modes_.dtype == np.complex64
+    found = dmd.eigenvalues_[np.argsort(dmd.eigenvalues_.imag)]
+    np.testing.assert_allclose(found, np.exp([-0.3j, 0, 0.3j]), atol=1e-4)
+    future = dmd.predict(x[:, 0], 20)
+    assert future.dtype == x.dtype
+    np.testing.assert_allclose(future, x[:, 1:21], rtol=4e-7, atol=1e-5)
+
+
+def test_control_is_judged_by_its_own_rounding():
+    x = waves(50, 60, 101325)
+    assert DMD().fit(x, (300 + 0.03 * random_data((59,))).astype("f")).rank_ == 3
+    with pytest.raises(np.linalg.LinAlgError, match="feedback"):
+        DMD().fit(x, x[0] - 101325)
 
 
 def test_what_cannot_be_fitted_is_named():

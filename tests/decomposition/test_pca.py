@@ -5,8 +5,11 @@ import tracemalloc
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse.linalg
 import sklearn.decomposition
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,8 +17,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from daskheat import linalg
 from daskheat.decomposition import PCA
-from daskheat.decomposition._pca import graph, kernels
+from daskheat.decomposition._pca import kernels
 from tests.support.graphs import no_compute
 from tests.support.matrices import chunk_size, roundoff, with_singular_values
 from tests.support.spies import calls_to
@@ -153,15 +157,23 @@ def test_a_fraction_and_the_likelihood():
     assert ours.score(a) == pytest.approx(theirs.score(a))
 
 
-def test_auto_falls_back_where_the_iteration_does_not_converge(monkeypatch):
-    def fail(*args):
-        raise np.linalg.LinAlgError("no")
+@pytest.mark.parametrize("kind", ["pandas", "dask"])
+def test_a_dataframe_of_mixed_dtypes(kind):
+    rng = np.random.default_rng(0)
+    counts = pd.array(rng.integers(9, size=40), "Int64")
+    frame = pd.DataFrame({"a": rng.normal(size=40), "b": rng.random(40) < 0.5, "c": counts})
+    a, given = frame.to_numpy(float), frame if kind == "pandas" else dd.from_pandas(frame, 3)
+    assert_same_fit(pca := PCA(2).fit(given), reference(a, 2), 1e-12)
+    np.testing.assert_allclose(pca.transform(given), reference(a, 2).transform(a), atol=1e-12)
+    np.testing.assert_allclose(linalg.svd(given, compute_uv=False), np.linalg.svdvals(a))
+    frame.loc[3, "c"] = pd.NA
+    with pytest.raises(ValueError, match="NaN"):
+        PCA(2).fit(frame if kind == "pandas" else dd.from_pandas(frame, 3))
 
-    a = correlated(340, 400)
-    monkeypatch.setattr(graph, "leading_triplets", fail)
-    assert_same_fit(PCA(1).fit(a), reference(a, 1), 1e-10)
-    with pytest.raises(np.linalg.LinAlgError):
-        PCA(1, svd_solver="randomized").fit(a)
+
+def test_a_linear_operator_is_refused():
+    with pytest.raises(TypeError, match="LinearOperator"):
+        PCA().fit(scipy.sparse.linalg.aslinearoperator(np.eye(3)))
 
 
 def test_in_a_pipeline_with_a_dataframe_of_unknown_length():

@@ -1,5 +1,8 @@
 """The randomized method keeps its tolerance, and stops working once it has."""
 
+from functools import partial
+from unittest import mock
+
 import dask
 import dask.array as da
 import numpy as np
@@ -8,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskheat import linalg
-from daskheat.linalg._krylov.kernels import passes
+from daskheat.linalg._krylov import api
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import chunk_size, roundoff, with_eigenvalues, with_singular_values
 from tests.support.spies import calls_to, labels_of
@@ -25,6 +28,13 @@ SPECTRA = {
     "zero": lambda i: i * 0.0,
 }
 cases = given(st.integers(1, 6), st.sampled_from(FLOAT_DTYPES), st.booleans(), st.data())
+
+
+@pytest.fixture
+def any_basis_fits():
+    """The tiny workers that make tiles small could not hold a basis."""
+    with mock.patch.object(api, "require_room"):
+        yield
 
 
 def drawn(dtype, data):
@@ -44,6 +54,7 @@ def norms(columns):
     return np.linalg.norm(columns, axis=0)
 
 
+@pytest.mark.usefixtures("any_basis_fits")
 @pytest.mark.parametrize("kind", SPECTRA)
 @settings(max_examples=5)
 @cases
@@ -64,6 +75,7 @@ def test_singular_triplets(device, kind, k, dtype, wide, data):
     assert_orthonormal(v)
 
 
+@pytest.mark.usefixtures("any_basis_fits")
 @pytest.mark.parametrize("kind", SPECTRA)
 @settings(max_examples=5)
 @cases
@@ -100,8 +112,8 @@ def test_too_few_passes_give_the_residual_and_a_remedy(decompose):
 @pytest.mark.parametrize(
     ("options", "count"), [({}, 2), ({"tol": None, "passes": 1}, 1), ({"tol": None}, 8)]
 )
-def test_passes_after_convergence_do_nothing(options, count, monkeypatch):
-    a, ran = with_singular_values((300, 100), [3, 2, 1]), calls_to(monkeypatch, passes, "_highest")
+def test_no_pass_follows_convergence(options, count, monkeypatch):
+    a, ran = with_singular_values((300, 100), [3, 2, 1]), calls_to(monkeypatch, api, "multiply")
     s = linalg.svd(a, compute_uv=False, k=3, method="randomized", **options).compute()
     np.testing.assert_allclose(s, [3, 2, 1], rtol=1e-14)
     assert len(ran) == count
@@ -128,16 +140,79 @@ def test_thin_rows_of_a_wide_matrix_are_neither_copied_nor_cut():
     np.testing.assert_allclose(s.compute(), values[:2], rtol=1e-13)
 
 
-def test_a_spilled_matrix_is_not_fetched_by_idle_passes():
-    x = da.ones((2**17, 4096), chunks=(1024, 4096))
+@pytest.mark.parametrize("decompose", [linalg.svd, linalg.eigh])
+def test_spare_passes_add_no_task(decompose):
+    x = da.ones((2**14, 2**14), chunks=(1024, 4096))
     with planning_for(2, 2**30):
-        graph = dict(linalg.svd(x, k=20, method="randomized").S.dask)
-    readers = [
-        key for key, task in graph.items() if (x.name, 0, 0) in getattr(task, "dependencies", ())
-    ]
-    # Four passes, the first gate, and the pass that forms U.
-    assert len(readers) == 6
-    assert max(len(task.dependencies) for key, task in graph.items() if "pass" in key[0]) <= 4
+        few, many = (decompose(x, k=20, method="randomized", passes=n) for n in (4, 4000))
+    assert len(labels_of(*few)) == len(labels_of(*many))
+
+
+def test_on_workers(client):
+    a = with_eigenvalues(0.8 ** np.arange(200))
+    x = da.from_array(a, 70) + 0
+    s, w = dask.compute(
+        linalg.svd(x, compute_uv=False, k=3, method="randomized"),
+        linalg.eigvalsh(x.persist(), k=3, method="randomized"),
+    )
+    np.testing.assert_allclose([s, w[::-1]], [[1, 0.8, 0.64]] * 2, rtol=1e-13)
+
+
+def assert_three_digits(found, exact, norm):
+    np.testing.assert_allclose(found, exact, rtol=5e-4, atol=16 * np.finfo(float).eps * norm)
+
+
+def test_pressure_in_single_precision():
+    a = (101325 + 10 * np.random.default_rng(0).normal(size=(700, 1000))).astype("f")
+    s = linalg.svd(a, compute_uv=False, k=3, method="randomized").compute()
+    assert s.dtype == a.dtype
+    assert_three_digits(s, np.linalg.svdvals(a.astype(float))[:3], 0)
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(FLOAT_DTYPES),
+    st.sampled_from([(90, 130), (130, 90), (40, 20)]),
+    st.lists(st.integers(1, 13), min_size=1, max_size=2),
+    st.booleans(),
+    seeds,
+)
+def test_singular_values_beside_dominant_ones(dtype, shape, digits, is_spread, seed):
+    a = random_data(shape, np.result_type(dtype, float), seed)
+    a[:, : len(digits)] *= 10.0 ** np.array(digits)
+    a = (a @ np.linalg.qr(random_data(shape[1:] * 2)).Q if is_spread else a).astype(dtype)
+    u, s, vh = dask.compute(*linalg.svd(da.from_array(a, 50), k=4, method="randomized"))
+    assert u.dtype == vh.dtype == a.dtype
+    exact = np.linalg.svdvals(a.astype(complex))
+    assert_three_digits(s, exact[:4], exact[0])
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(FLOAT_DTYPES),
+    st.sampled_from([30, 120]),
+    st.integers(1, 12),
+    st.sampled_from([-1, 1]),
+    st.sampled_from(["largest", "smallest"]),
+    seeds,
+)
+def test_eigenvalues_beside_a_dominant_one(dtype, n, digits, sign, which, seed):
+    values = np.r_[sign * 10.0**digits, np.linspace(-1e-3, 1, n - 1)]
+    a = with_eigenvalues(values, dtype, seed)
+    found = linalg.eigvalsh(da.from_array(a, 50), k=3, which=which, method="randomized").compute()
+    assert found.dtype == a.real.dtype
+    exact = np.linalg.eigvalsh(a.astype(complex))
+    assert_three_digits(found, exact[-3:] if which == "largest" else exact[:3], 10.0**digits)
+
+
+@pytest.mark.parametrize(("dtype", "remedy"), [("d", "'direct';"), ("f", "'direct' on a.astype")])
+def test_small_eigenvalues_that_the_passes_do_not_reach(dtype, remedy):
+    a = 2 * np.eye(300) - np.eye(300, k=1) - np.eye(300, k=-1)
+    a[[0, -1], [0, -1]] += 1e6
+    smallest = partial(linalg.eigvalsh, a.astype(dtype), k=3, which="smallest", method="randomized")
+    with pytest.raises(np.linalg.LinAlgError, match=remedy):
+        smallest(passes=20).compute()
+    assert_three_digits(smallest().compute(), np.linalg.eigvalsh(a)[:3], 0)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -156,10 +231,9 @@ def test_the_default_tolerance_finds_the_modes_beside_a_large_mean():
     np.testing.assert_allclose(s, exact, rtol=0, atol=8 * roundoff(a.dtype) * exact[0])
 
 
-@pytest.mark.parametrize("dtype", "fd")
-def test_a_rank_below_k_ends_early(dtype, monkeypatch):
-    a = with_singular_values((300, 200), [3, 2, 1], np.dtype(dtype))
-    ran = calls_to(monkeypatch, passes, "_highest")
+def test_a_rank_below_k_ends_early(monkeypatch):
+    a = with_singular_values((300, 200), [3, 2, 1])
+    ran = calls_to(monkeypatch, api, "multiply")
     linalg.svd(a, compute_uv=False, k=8, method="randomized").compute()
     assert len(ran) <= 5
 

@@ -21,16 +21,14 @@ from daskheat.core.kinds import as_array, in_kind, keeps_kind, kind_met
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._dmd import kernels
 from daskheat.decomposition._estimators import is_lazy
-from daskheat.decomposition._leading import leading_modes
+from daskheat.decomposition._leading import SOLVERS, leading_modes
 from daskheat.decomposition._masked_svd.graph import deciding_entries
+from daskheat.decomposition._rounding import rounding_shares, spread_of
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.signs import phases_of
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
-
-# NumPy's cut grows with the side, and in single precision would drop most modes of a large grid.
-_ROUNDING_EPSILONS = 64
-_METHODS = {"auto": "auto", "full": "direct", "randomized": "randomized"}
 
 
 def _as_inputs(control: Any, steps: int, or_more: int = 0) -> Array:
@@ -52,11 +50,14 @@ class DMD(BaseEstimator):
     It fits ``x[:, t + 1] = A x[:, t] + B control[:, t]``, where ``A`` acts on the leading left
     singular vectors of the snapshots. Nothing is centred.
 
+    A fitted model is in memory here, and outlives the cluster. Only modes of a Dask array that are
+    too large for a task stay on the workers, until the model is pickled.
+
     Parameters
     ----------
     rank : int, optional
-        The most singular vectors to keep. Those whose values are rounding errors are always
-        left out.
+        The most singular vectors to keep. Those that the rounding of ``x`` could account for are
+        always left out.
     svd_solver : {"auto", "full", "randomized"}
         ``"auto"`` iterates, to a checked tolerance, for a small ``rank`` of a matrix with both
         sides long.
@@ -65,9 +66,6 @@ class DMD(BaseEstimator):
     ----------
     eigenvalues_
         Those of ``A``: complex, by descending size, and of two conjugates the upper one first.
-    modes_ : dask.array.Array
-        Its eigenvectors, as persisted columns in ``x``'s row chunks. Each has unit norm, and its
-        largest entry real and positive.
     amplitudes_
         The modes' shares in the first snapshot. Without control, snapshot ``t`` is about
         ``modes_ @ (amplitudes_ * eigenvalues_**t)``.
@@ -96,9 +94,9 @@ class DMD(BaseEstimator):
         ``control`` has a row for each input, and a column for each step; a column for the last
         snapshot is ignored.
         """
-        x = as_matrices(x, "x", batch=False)
+        is_local, x = not is_lazy(x), as_matrices(x, "x", batch=False)
         require_known_chunks(x, "x")
-        (n, count), method = x.shape, _METHODS[as_choice(self.svd_solver, "svd_solver", _METHODS)]
+        (n, count), method = x.shape, SOLVERS[as_choice(self.svd_solver, "svd_solver", SOLVERS)]
         if not n or count < 2:
             raise ValueError(f"x must have two or more snapshots as columns, got shape {x.shape}")
         most = min(n, count - 1)
@@ -114,16 +112,17 @@ class DMD(BaseEstimator):
             if any(y.dtype.kind == "c" for y in given)
             else working_dtype(x)
         )
-        x = x.astype(dtype)
-        u, s, vh = persist_together(leading_modes(x[:, :-1], k, method))
-        s, vh, *inputs = compute_together([s, vh, *given])
-        xp, eps = namespace(s), float(np.finfo(dtype).eps)
-        rank = int((s > _ROUNDING_EPSILONS * eps * s[0]).sum())
-        if not rank:
+        # The fit is in double precision, or a large mean would drown the other modes.
+        x, double = x.astype(dtype), np.result_type(dtype, float)
+        before = x[:, :-1].astype(double) if method == "direct" else x[:, :-1]
+        u, s, vh = persist_together(leading_modes(before, k, method))
+        s, vh, spread, *inputs = compute_together([s, vh, _spread(u, s), *given])
+        if not s[0]:
             raise ValueError("x is all zero before its last snapshot, so it has no modes")
-        weights = kernels.regression_weights(
-            s[:rank], vh[:rank], xp.asarray(inputs[0]).astype(dtype) if inputs else None
-        )
+        xp, errors = namespace(s), rounding_shares(spread[:, 0], dtype) * s[0]
+        rank = int((s > errors).cumprod().sum())
+        weights = kernels.regression_weights(s[:rank], vh[:rank], errors[:rank], *inputs)
+
         # The images of the basis under A, and beside them B.
         basis, images = persist_together([u[:, :rank], matmul(x[:, 1:], weights)])
         reduced = matmul(adjoint(basis), images), matmul(adjoint(basis), x[:, 0]), images[:, rank:]
@@ -131,12 +130,34 @@ class DMD(BaseEstimator):
         if not bool(xp.isfinite(operator).all()):
             raise np.linalg.LinAlgError("the last snapshot of x holds NaN or infinity")
         values, vectors = kernels.eigenpairs(operator[:, :rank])
-        modes, scales = _exact_modes(basis, images[:, :rank], values, vectors)
-        self.eigenvalues_, self.amplitudes_ = values, xp.linalg.pinv(vectors, eps) @ first * scales
-        self.modes_, self.rank_ = in_kind(modes, kind_met()), rank
-        self.control_matrix_ = control_matrix if inputs else None
-        self._basis, self._images, self._operator = basis, images, operator
+        complex_dtype = np.result_type(dtype, np.complex64)
+        modes, scales = _exact_modes(basis, images[:, :rank], values, vectors, complex_dtype)
+        amplitudes = xp.linalg.pinv(vectors, float(np.finfo(double).eps)) @ first * scales
+
+        self.eigenvalues_, self.amplitudes_ = (
+            y.astype(complex_dtype) for y in (values, amplitudes)
+        )
+        self.rank_, self.control_matrix_ = rank, control_matrix.astype(dtype) if inputs else None
+        self._operator, self._dtype = operator, dtype
+        self._kind, self._chunks = kind_met(), modes.chunks
+        is_small = is_local or images.size <= tile_budget(double, x).for_results.limit
+        self._tall = (compute_together if is_small else persist_together)([basis, images, modes])
         return self
+
+    @property
+    def modes_(self) -> Any:
+        """The eigenvectors of ``A``, as the columns of a Dask array in ``x``'s row chunks.
+
+        Each has unit norm, and its largest entry real and positive.
+        """
+        return in_kind(rechunk_exactly(as_array(self._tall[2]), self._chunks, "tasks"), self._kind)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        # A pickle of what the workers hold would have only its keys.
+        if "_tall" in state and isinstance(self._tall[0], Array):
+            state["_tall"] = compute_together(self._tall)
+        return state
 
     @keeps_kind
     def predict(self, x0: Any, steps: int, control: Any = None) -> Any:
@@ -146,8 +167,10 @@ class DMD(BaseEstimator):
         """
         check_is_fitted(self)
         start, steps = as_dense(x0, "x0"), as_int(steps, "steps", 1)
-        if start.shape != (len(self._basis),):
-            raise ValueError(f"x0 must have shape ({len(self._basis)},), got {start.shape}")
+        rows = self._chunks[0]
+        if start.shape != (sum(rows),):
+            raise ValueError(f"x0 must have shape ({sum(rows)},), got {start.shape}")
+        basis, images = (with_chunks(as_array(y), 0, rows) for y in self._tall[:2])
         given = [] if control is None else [_as_inputs(control, steps)]
         width = self._operator.shape[1]
         if sum(map(len, given)) != width - self.rank_:
@@ -155,22 +178,43 @@ class DMD(BaseEstimator):
                 f"the model was fitted with {width - self.rank_} control inputs, but control has "
                 f"{sum(map(len, given))} rows"
             )
-        state = matmul(adjoint(self._basis), start)
-        is_complex = any(y.dtype.kind == "c" for y in given)
-        dtype = working_dtype(state, *given) if is_complex else state.dtype
+        state = matmul(adjoint(basis), start)
+        complex_inputs = (working_dtype(y) for y in given if y.dtype.kind == "c")
+        result = np.result_type(self._dtype, working_dtype(start), *complex_inputs)
+        dtype = np.result_type(result, float)
         operands = [as_array(self._operator.astype(dtype)), state, *given]
         operands = [rechunk_exactly(y, tuple(zip(y.shape)), "tasks") for y in operands]
         graph = Graph(operands, "dmd-predict", steps)
         blocks = (block_of(y, *(0,) * y.ndim) for y in operands)
         graph.add("dmd-states", (0, 0), kernels.roll_out, steps, *blocks)
         states = graph.array("dmd-states", ((width,), (steps,)), meta_like(state, dtype))
-        snapshots = matmul(self._images, states)
-        return snapshots if is_lazy(x0) else snapshots.compute()
+        snapshots = matmul(images, states).astype(result)
+        if is_lazy(x0):
+            return snapshots
+        # What is all in memory here needs no cluster.
+        is_local = not is_lazy(control) and not is_lazy(self._tall[0])
+        return snapshots.compute(**{"scheduler": "threads"} if is_local else {})
 
 
-def _exact_modes(basis: Array, images: Array, values: Chunk, vectors: Chunk) -> tuple[Array, Chunk]:
-    """Return the persisted eigenvectors of A, and the factors that normalizing took off them."""
-    xp, eps = namespace(values), float(np.finfo(values.dtype).eps)
+def _block_spread(u: Chunk, s: Chunk) -> Chunk:
+    return spread_of(u.T, s / namespace(s).maximum(s[0], np.finfo(float).tiny))[:, None]
+
+
+def _spread(u: Array, s: Array) -> Array:
+    """Return `spread_of` the columns of ``u``, as a column."""
+    u, s = with_chunks(u, 1, s.shape), with_chunks(s, 0, s.shape)
+    graph = Graph([u, s], "dmd-spread")
+    for i in range(u.numblocks[0]):
+        graph.add("dmd-spread", (0, i), _block_spread, block_of(u, i, 0), block_of(s, 0))
+    parts = graph.array("dmd-spread", (s.shape, (1,) * u.numblocks[0]), meta_like(s))
+    return reduce_axes(np.sum, parts, 1)
+
+
+def _exact_modes(
+    basis: Array, images: Array, values: Chunk, vectors: Chunk, dtype: np.dtype
+) -> tuple[Array, Chunk]:
+    """Return the eigenvectors of A in ``dtype``, and the factors that normalizing took off them."""
+    xp, eps = namespace(values), float(np.finfo(dtype).eps)
     # A maps the mode of a zero eigenvalue to rounding errors, so that one is taken from the basis.
     is_zero = abs(values) <= eps**0.5 * abs(values[0])
     modes = matmul(images, vectors * ~is_zero / xp.where(is_zero, 1, values))
@@ -183,4 +227,4 @@ def _exact_modes(basis: Array, images: Array, values: Chunk, vectors: Chunk) -> 
     sizes = reduce_axes(np.sum, abs(modes) ** 2, 0), deciding_entries(rows, margins)
     squares, entries = compute_together(sizes)
     scales = squares[0] ** 0.5 * phases_of(entries[:, 0])
-    return persist_together([modes / scales])[0], scales
+    return (modes / scales).astype(dtype), scales

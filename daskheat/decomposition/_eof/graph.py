@@ -121,7 +121,8 @@ def _anomalies(
     for j, columns in enumerate(spans(chunks[1])):
         shared = means.read(range(1), columns), factors.read(range(1), columns)
         for i, rows in enumerate(spans(chunks[0])):
-            graph.add("eof-centre", (i, j), kernels.anomalies, data.read(rows, columns), *shared)
+            tile = data.read(rows, columns)
+            graph.add("eof-centre", (i, j), kernels.anomalies, k * for_passes, tile, *shared)
     if not budget.holds(2 * a.size):
         # A chunk that was spilled is then read once. In memory it would only add tasks.
         graph.cut_at_once("eof-cut")
@@ -129,7 +130,8 @@ def _anomalies(
 
 
 def _scores(anomalies: Array, components: Array, samples: Array, rows: Any) -> Array:
-    scores = with_chunks(project(anomalies, components, anomalies.dtype), 0, rows)
+    dtype = np.result_type(anomalies.dtype, components.dtype)
+    scores = with_chunks(project(anomalies, components, dtype).astype(anomalies.dtype), 0, rows)
     return map_blocks(kernels.masked, scores, with_chunks(samples, 0, rows), meta=meta_like(scores))
 
 
@@ -145,20 +147,21 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
     mean, factor = (with_chunks(x, 1, columns) for x in (mean, factor))
     s, chunks, meta = _whole(s), ((k,), columns), meta_like(a, dtype)
     vectors = on_valid_places(vh := rechunk_exactly(vh, chunks, "tasks"), factor != factor)
-    margins = map_blocks(tie_margins, s, meta=meta_like(s))[:, None]
+    margins = map_blocks(tie_margins, s.astype(real), meta=meta_like(s, real))[:, None]
     entries = deciding_entries(vectors, margins)
-    vectors = map_blocks(turned, vectors, entries, chunks=chunks, meta=meta)
+    vectors = map_blocks(turned, vectors, entries, chunks=chunks, meta=meta_like(vectors))
     scores = _scores(anomalies, vectors, found.samples, rows)
 
     phases = with_chunks(reduce_axes(np.sum, vectors * vh.conj(), -1), 0, (k,))
     images = rechunk_exactly(matmul(adjoint(u), anomalies), chunks, "tasks") * phases
     patterns = map_blocks(kernels.patterns, images, s[:, None], factor, chunks=chunks, meta=meta)
+    vectors = vectors.astype(dtype)
     components = map_blocks(kernels.masked, vectors, factor == factor, chunks=chunks, meta=meta)
 
     samples, total = _count_samples(found), reduce_axes(np.sum, squares, None)
     graph = Graph([s, samples, total], "eof-spectrum")
     operands_of_all = block_of(s, 0), block_of(samples, 0, 0), block_of(total, 0, 0)
-    task = graph.add("eof-spectrum", (0,), kernels.variances, *operands_of_all)
+    task = graph.add("eof-spectrum", (0,), kernels.variances, real, *operands_of_all)
     labels = "eof-variance", "eof-ratio", "eof-north"
     spectrum = graph.parts(task, dict.fromkeys(labels, ((k,), real)), a)
     return Analysis(components, patterns, mean, factor, scores, *spectrum)

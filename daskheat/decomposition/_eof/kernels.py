@@ -10,6 +10,9 @@ from daskheat.decomposition._survey.kernels import Survey
 from daskheat.linalg._matrix.kernels.regions import Region
 
 _SLAB_CELLS = 2**17
+_SAMPLED_COLUMNS = 256
+# Rounding to single precision leaves a mode above this share of the first one three digits.
+_LEAST_SHARE_IN_SINGLE = 1e-5
 
 
 class Settings(NamedTuple):
@@ -80,11 +83,28 @@ def scaling(
     return mean, factor.astype(np.finfo(dtype).dtype), total[None, None]
 
 
+def _has_dominant_mode(k: int, tile: Region, offsets: Chunk, factors: Chunk) -> bool:
+    """Tell from a sample whether a tile's ``k``-th mode may be far smaller than its first."""
+    xp, (m, n) = namespace(offsets), tile.shape
+    rows = range(0, m, max(1, m // (2 * k + 2)))
+    sample = xp.concatenate([tile.read(range(i, i + 1)) for i in rows])
+    every = slice(None, None, max(1, n // max(_SAMPLED_COLUMNS, 4 * k)))
+    sample = (sample[:, every] - offsets[:, every]) * factors[:, every]
+    values = backend(sample).svd(xp.where(xp.isfinite(sample), sample, 0), False)
+    return len(values) < k or bool(values[k - 1] < _LEAST_SHARE_IN_SINGLE * values[0])
+
+
 @np.errstate(all="ignore")
-def anomalies(tile: Region, mean: Region, factor: Region) -> Chunk:
-    """Return ``(tile - mean) * factor``, with zeros for NaN."""
+def anomalies(k: int, tile: Region, mean: Region, factor: Region) -> Chunk:
+    """Return ``(tile - mean) * factor``, with zeros for NaN.
+
+    The result is in double precision if rounding it again could change one of ``k`` modes.
+    """
     xp, ops, (m, n) = namespace(tile.like), backend(tile.like), tile.shape
     offsets, factors = (xp.asarray(x.read()) for x in (mean, factor))
+    is_single = np.finfo(tile.dtype).bits < 64
+    if k > 1 and is_single and _has_dominant_mode(k, tile, offsets, factors):
+        tile = tile.astype(np.result_type(tile.dtype, float))
     result, height = xp.empty(tile.shape, tile.dtype), ops.slab(max(1, _SLAB_CELLS // n), m)
     for rows in tile.steps(0, height, height):
         slab = xp.subtract(tile.read(rows), offsets, out=result[rows.start : rows.stop])
@@ -127,15 +147,17 @@ def patterns(images: Chunk, values: Chunk, factor: Chunk) -> Chunk:
     """
     xp, eps = namespace(images), float(np.finfo(images.dtype).eps)
     is_lost = (values <= eps * values.max()) | (factor == 0)
-    return masked(xp.where(is_lost, 0, images / values / factor), factor == factor)
+    found = xp.where(is_lost, 0, images / values / factor)
+    dtype = np.result_type(factor.dtype, "F" if images.dtype.kind == "c" else "f")
+    return masked(found.astype(dtype), factor == factor)
 
 
 @np.errstate(all="ignore")
-def variances(values: Chunk, samples: Chunk, total: Chunk) -> tuple[Chunk, Chunk, Chunk]:
+def variances(real: np.dtype, values: Chunk, samples: Chunk, total: Chunk) -> tuple[Chunk, ...]:
     """Return each mode's variance, its share of the total, and North's sampling error."""
     count, total, squares = samples[0, 0], total[0, 0], values.astype(float) ** 2
     variance, ratio = squares / (count - 1), squares / namespace(total).where(total > 0, total, 1)
     variance, ratio, error = (
-        x.astype(values.dtype) for x in (variance, ratio, variance * (2 / count) ** 0.5)
+        x.astype(real) for x in (variance, ratio, variance * (2 / count) ** 0.5)
     )
     return variance, ratio, error

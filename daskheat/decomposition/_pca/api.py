@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_random_
 from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
 from daskheat.core.adapter import Array, meta_of, reduce_axes
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
-from daskheat.core.kinds import as_array, keeps_kind
+from daskheat.core.kinds import as_array, keeps_kind, refuse_operator
 from daskheat.core.workers import require_room
 from daskheat.decomposition._estimators import is_lazy, one_chunk
+from daskheat.decomposition._leading import SOLVERS, accurate_iteration
 from daskheat.decomposition._pca import graph, kernels
 from daskheat.decomposition._projection import project, project_rows
-from daskheat.linalg._krylov.api import accurate_iteration
+from daskheat.decomposition._rounding import rounding_shares, spread_of
 from daskheat.linalg._krylov.plan import Iteration, block_width
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -55,10 +56,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         ``"full"`` is as accurate as LAPACK's SVD. Up to about 4,000 features it streams in one
         pass, and the row count may be unknown. ``"randomized"`` iterates until ``tol`` is met, or
         raises `numpy.linalg.LinAlgError`. ``"auto"`` iterates only for few components of a matrix
-        with both sides long, and turns to ``"full"`` if that does not converge.
+        with both sides long, and turns to a direct method if that does not converge.
     tol : float or "auto"
         The iteration's residuals, relative to the largest singular value. ``"auto"`` is the
-        dtype's epsilon to the power 2/3, and goes on for values far below the largest.
+        dtype's epsilon to the power 2/3, and also gets each variance right to three digits.
     random_state : int, numpy.random.RandomState or None
         Of the iteration's start.
 
@@ -108,6 +109,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _samples(self, X: Any, *, fitting: bool = False, reset: bool = False) -> Any:
         """Return a Dask array for lazy input, and a NumPy or CuPy array for any other."""
+        refuse_operator(X)
         if is_lazy(X):
             x = as_matrices(X, "X", batch=False)
             require_known_chunks(x, "X", [1])
@@ -129,7 +131,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _count(self, most: float) -> int | None:
         """Return ``n_components`` if it is a count, after checking the settings."""
         as_flag(self.whiten, "whiten")
-        as_choice(self.svd_solver, "svd_solver", ("auto", "full", "randomized"))
+        as_choice(self.svd_solver, "svd_solver", SOLVERS)
         if not isinstance(self.n_components, Real | None) or isinstance(self.n_components, bool):
             raise TypeError(
                 f"n_components must be a count, a fraction or None, got {self.n_components!r}"
@@ -145,42 +147,36 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"svd_solver='randomized' needs a count n_components, got {wanted!r}")
         return int(wanted) if is_count else None
 
-    def _iteration(self, x: Array, k: int | None) -> Iteration | None:
-        """Return the settings to iterate with, unless a direct method is to be used."""
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31)
-        (m, n), iteration = x.shape, accurate_iteration(x, k or 1, self.tol, None, seed)
-        if self.svd_solver == "randomized":
-            require_known_chunks(x, "X")
-        if k is None or self.svd_solver == "full" or math.isnan(m):
-            return None
-        is_cheap = min(m, n) <= max(_FEW_FEATURES if m >= n else 0, _FEW_BLOCKS * block_width(k))
-        if self.svd_solver == "auto" and is_cheap and (m < n or _streams(x)):
-            return None
-        return iteration if iteration.pays(k, min(m, n)) else None
+    def _prefers_one_pass(self, x: Array, k: int | None) -> bool:
+        """Tell whether the scatter fits a task, and iterating is not asked for or costs more."""
+        (m, n), side = x.shape, np.fmin(*x.shape)
+        if side * n > tile_budget(np.dtype(float), x).cells:
+            return False
+        if k is None or self.svd_solver == "full" or math.isnan(m) or not Iteration.pays(k, side):
+            return True
+        few = max(_FEW_FEATURES if m >= n else 0, _FEW_BLOCKS * block_width(k))
+        return self.svd_solver == "auto" and side <= few
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of ``X``, of shape ``(n_samples, n_features)``. It computes."""
         x, options = _to_compute(self._samples(X, fitting=True, reset=True))
         dtype, k = working_dtype(x), self._count(np.fmin(*x.shape).astype(int))
-        scatter, spectrum = None, None
-        if iteration := self._iteration(x, k):
-            try:
-                spectrum = graph.in_passes(x, dtype, k, iteration, options)
-            except np.linalg.LinAlgError:
-                if self.svd_solver == "randomized":
-                    raise
-        if spectrum is None and _streams(x):
-            scatter = graph.scatter_of(x, dtype, k, options)
-            self._count(min(scatter.samples, x.shape[1]))
-            if not scatter.samples:
-                raise ValueError("X has no samples")
-            spectrum = graph.of_scatter(scatter)
-        elif spectrum is None:
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        # The settings of the iteration are checked even where it is not used.
+        accurate_iteration(x, k or 1, self.tol, None, seed)
+        if self.svd_solver == "randomized":
             require_known_chunks(x, "X")
-            spectrum = graph.in_passes(x, dtype, k, None, options)
-        return self._keep(spectrum, scatter, dtype)
+        if not self._prefers_one_pass(x, k):
+            require_known_chunks(x, "X")
+            method = SOLVERS[self.svd_solver], self.tol, None, seed
+            return self._keep(graph.in_passes(x, k or min(x.shape), method, options), None, dtype)
+        scatter = graph.scatter_of(x, dtype, k, options)
+        self._count(min(scatter.samples, x.shape[1]))
+        if not scatter.samples:
+            raise ValueError("X has no samples")
+        return self._keep(graph.of_scatter(scatter), scatter, dtype)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add the samples ``X`` to those seen so far. The result is that of `fit` on them all.
@@ -229,9 +225,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _deviations(self) -> Chunk:
         """Return the scores' standard deviations, but none so small as to be rounding."""
-        xp, info = namespace(self.components_), np.finfo(self.components_.dtype)
-        deviations = self.singular_values_ / max(1, self.n_samples_ - 1) ** 0.5
-        return xp.maximum(deviations, float(info.eps) * deviations[0] + float(info.tiny) ** 0.5)
+        vectors, values = self.components_, self.singular_values_.astype(float)
+        xp, tiny = namespace(vectors), float(np.finfo(vectors.dtype).tiny)
+        spread = spread_of(vectors.astype(float), values / xp.maximum(values[0], tiny))
+        values = xp.maximum(values, rounding_shares(spread, vectors.dtype) * values[0])
+        deviations = values / max(1, self.n_samples_ - 1) ** 0.5
+        return xp.maximum(deviations, tiny**0.5).astype(vectors.dtype)
 
     def _scores(self, x: Any, components: Chunk) -> Any:
         dtype = np.result_type(working_dtype(x), components.dtype)
@@ -251,13 +250,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: Any) -> Any:
         """Return the samples that have the scores ``X`` and nothing outside the components."""
         check_is_fitted(self)
-        x = (
-            as_matrices(X, "X", batch=False)
-            if is_lazy(X)
-            else X
-            if on_device(X)
-            else check_array(X)
-        )
+        if is_lazy(X):
+            x = as_matrices(X, "X", batch=False)
+        else:
+            x = X if on_device(X) else check_array(X)
         if x.shape[1] != self.n_components_:
             raise ValueError(f"X must have {self.n_components_} columns, got shape {x.shape}")
         scales = self._deviations()[:, None] if self.whiten else 1
@@ -311,9 +307,3 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 def _to_compute(x: Any) -> tuple[Array, dict[str, Any]]:
     """Return a Dask array and the options of ``compute``: what is in memory here stays here."""
     return (x, {}) if isinstance(x, Array) else (one_chunk(x), {"scheduler": "threads"})
-
-
-def _streams(x: Array) -> bool:
-    """Tell whether the scatter's root, which has all features, fits a task."""
-    (m, n), budget = x.shape, tile_budget(np.dtype(float), x)
-    return bool(np.fmin(m, n) * n <= budget.cells)

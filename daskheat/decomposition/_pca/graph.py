@@ -1,4 +1,4 @@
-"""The three ways to a PCA's spectrum. Each computes."""
+"""The two ways to a PCA's spectrum. Each computes."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,20 +10,18 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.core.adapter import Array, compute_together, reduce_axes
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import as_array
+from daskheat.decomposition._leading import centred, leading_modes
 from daskheat.decomposition._pca import kernels
 from daskheat.decomposition._pca.kernels import Scatter
 from daskheat.decomposition._projection import project
 from daskheat.decomposition._survey.graph import survey
 from daskheat.indexing.cuts import merge, spans, subdivide
-from daskheat.linalg._krylov.api import leading_triplets
-from daskheat.linalg._krylov.plan import Iteration
 from daskheat.linalg._matmul.api import matmul
-from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_arity
-from daskheat.linalg._svd.api import svd
 
 _TILES_A_THREAD, _FEWEST_CELLS = 2, 2**20
 # A rest of fewer epsilons of the total is lost in the subtraction, and is measured by a pass.
@@ -84,22 +82,18 @@ def of_scatter(scatter: Scatter) -> Spectrum:
 
 
 def in_passes(
-    x: Array, dtype: np.dtype, k: int | None, iteration: Iteration | None, options: dict[str, Any]
+    x: Array, k: int, method: tuple[str, Any, None, int], options: dict[str, Any]
 ) -> Spectrum:
-    """Compute the mean, and then ``k`` pairs by the ``iteration``, or else directly."""
+    """Compute the mean, and then ``k`` pairs by the ``method`` of `leading_modes`."""
+    dtype, double = working_dtype(x), np.dtype(float)
     [[found]] = compute_together([survey(x, dtype)], **options)
     xp, mean = namespace(found.shift), found.shift + found.offset
     _require_finite((found.present == x.size) & xp.isfinite(mean).all())
     row = as_array(mean).rechunk(-1)
-    centred = (x - with_chunks(row, 0, x.chunks[1])).astype(dtype)
-    if iteration and k:
-        _, s, vh = leading_triplets(x, dtype, k, iteration, True, row)
-    else:
-        _, s, vh = svd(centred, k=k)
-    (s, vh), total = compute_together([s, vh], **options), float(found.squares.sum())
-    rest = total - float((s.astype(float) ** 2).sum()) if len(s) < min(x.shape) else 0
-    if len(s) < min(x.shape) and rest < _LEAST_REST * float(np.finfo(dtype).eps) * total:
-        outside = centred - matmul(project(x, as_array(vh), dtype, row[None]), vh)
-        squares = reduce_axes(np.sum, outside.astype(float) ** 2, None)
-        rest = float(compute_together([squares], **options)[0].sum())
+    s, vh = compute_together(leading_modes(x, k, *method, mean=row)[1:], **options)
+    total = float(found.squares.sum())
+    rest = total - float((s.astype(float) ** 2).sum()) if k < min(x.shape) else 0
+    if k < min(x.shape) and rest < _LEAST_REST * float(np.finfo(dtype).eps) * total:
+        outside = centred(x, row, double) - matmul(project(x, as_array(vh), double, row[None]), vh)
+        rest = float(compute_together([reduce_axes(np.sum, outside**2, None)], **options)[0].sum())
     return Spectrum(len(x), mean, s, vh, rest)

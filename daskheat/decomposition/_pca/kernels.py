@@ -25,6 +25,9 @@ _SLAB_CELLS, _FEWEST_ROWS = 2**17, 512
 _SAMPLE_ASPECT, _LEAST_SAMPLES = 8, 4
 # Squaring costs a singular value the root of this share in accuracy, which is 32 epsilons.
 _LEAST_VARIANCE = 2.0**-10
+# A column that keeps less of its square than this, once the earlier columns are taken out of it,
+# has too few digits left in a Gram matrix.
+_LEAST_PIVOT = 1e-8
 # A product with an inverse may err by so many epsilons for each column, as Householder's QR may.
 _MOST_GROWTH = 4
 
@@ -124,7 +127,11 @@ def _by_squaring(slabs: _Slabs, leading: Chunk) -> Chunk | None:
         if not bool(least >= _LEAST_VARIANCE * xp.linalg.norm(gram[1:, 1:] / least) * least):
             return None
     lower = ops.cholesky(_with_unit_diagonal_where(is_constant, gram))
-    return None if lower is None else lower.T * ~is_constant
+    if lower is None:
+        return None
+    if leading is None and bool((lower.diagonal() ** 2 < _LEAST_PIVOT * gram.diagonal()).any()):
+        return None
+    return lower.T * ~is_constant
 
 
 def _guided(slabs: _Slabs) -> Chunk | None:
@@ -141,7 +148,7 @@ def _guided(slabs: _Slabs) -> Chunk | None:
 def _root(slabs: _Slabs, tile: Region, k: int | None) -> Chunk:
     (m, n), root = tile.shape, None
     if m > n and tile.dtype == np.float32:
-        # Squared in double precision, the values are still better than single's own.
+        # Squared in double precision, the values keep single's own digits over a wide range.
         root = _by_squaring(slabs, None)
     elif m > n and k and 2 * k < n and (leading := _leading_rows(slabs.sample, k + 1)) is not None:
         root = _by_squaring(slabs, leading)

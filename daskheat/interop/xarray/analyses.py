@@ -50,8 +50,9 @@ class Analyses:
         method : {"auto", "direct", "randomized"}
             As for `daskheat.linalg.svd`. ``"auto"`` iterates where both sides are long.
         tol, passes, seed
-            Of the iteration, which raises if it misses ``tol``. ``"auto"`` is the dtype's epsilon
-            to the power 2/3.
+            Of the iteration. ``"auto"`` is the dtype's epsilon to the power 2/3, and also gets each
+            variance right to three digits. If ``passes`` do not reach ``tol``, the randomized
+            method raises, and ``method="auto"`` goes on with a direct one.
         mode_dim : name
             The new dimension, numbered from 0.
 

@@ -10,12 +10,18 @@ from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._divide.api import divide_eigh
 from daskheat.linalg._eigh.kernels import decompose, require_finite
-from daskheat.linalg._krylov.api import as_iteration, extreme_eigenpairs, other_methods
+from daskheat.linalg._krylov.api import (
+    as_iteration,
+    direct_dtype,
+    extreme_eigenpairs,
+    other_methods,
+)
+from daskheat.linalg._krylov.plan import Iteration
 from daskheat.linalg._matmul.graph import hermitian
 from daskheat.linalg._matrix.batches import in_chunks, map_stacks
 from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.operands import as_square, working_dtype
+from daskheat.linalg._matrix.operands import as_square, in_precision, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
 
 # The matrix and LAPACK's copy; for all the vectors also those, and a workspace of twice the size.
@@ -31,8 +37,10 @@ class EighResult(NamedTuple):
     eigenvectors: Any
 
 
-def _directly(a: Array, lower: bool, wanted: range, vectors: bool, remedy: str) -> list[Array]:
-    n, dtype = a.shape[-1], working_dtype(a)
+def _directly(
+    a: Array, lower: bool, wanted: range, vectors: bool, iteration: Iteration | None
+) -> list[Array]:
+    n, dtype, remedy = a.shape[-1], direct_dtype(a, iteration), other_methods(iteration)
     if a.size:
         copies = _COPIES + (_COPIES_WITH_VECTORS - _COPIES) * vectors * len(wanted) / n
         nbytes = copies * n * n * dtype.itemsize
@@ -54,18 +62,19 @@ def _spectrum(
     if k > n:
         raise ValueError(f"k must be at most the side of a, {n}, got {k}")
     if iteration and iteration.pays(k, n):
-        values, *found = extreme_eigenpairs(a, dtype, k, iteration, lower, largest, vectors)
+        values, *found = extreme_eigenpairs(a, k, iteration, lower, largest)
     elif method == "divide" and n:
         full = hermitian(a.astype(dtype), lower)
         values, signed = divide_eigh(full, k=k, which=which, vectors=vectors)
         found = [] if signed is None else [signed]
     else:
         wanted = range(n - k, n) if largest else range(k)
-        values, *found = _directly(a, lower, wanted, vectors, other_methods(iteration))
+        results = _directly(a, lower, wanted, vectors, iteration)
+        values, *found = (in_precision(x, dtype) for x in results)
     budget, (rows, columns) = tile_budget(dtype, a), a.chunks[-2:]
     own = own_axis(k, rows, (rows, columns), budget, max(*columns, _NARROWEST_CHUNK))
     values = in_chunks(values, [a], ((k,),), budget)
-    return [values, *(in_chunks(x, [a], (rows, own), budget) for x in found)]
+    return [values, *(in_chunks(x, [a], (rows, own), budget) for x in found if vectors)]
 
 
 @keeps_kind
@@ -104,10 +113,10 @@ def eigh(
     tol : float, "auto" or None
         The randomized method stops once every residual ``|a v - w v|`` is at most ``tol`` times
         the largest eigenvalue in size. ``"auto"`` is the square root of the dtype's epsilon,
-        and goes on for values far below the largest. ``None`` runs all ``passes`` and checks
-        nothing.
+        and also gets each value right to three digits of its own size, down to the rounding of
+        double precision. ``None`` runs all ``passes`` and checks nothing.
     passes : int, optional
-        The most passes over ``a`` that it may take: by default 64, or 8 without a ``tol``.
+        The most passes over ``a`` that it may take: by default 256, or 8 without a ``tol``.
     seed : int
         Of its random start.
 

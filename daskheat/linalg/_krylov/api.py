@@ -1,30 +1,49 @@
 """The arguments of the randomized method, and its two uses."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, Results, block_of
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.threads import one_blas_thread
+from daskheat.core.adapter import Array, Results, block_of, meta_of
 from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.graph import Graph
+from daskheat.core.loops import loop
 from daskheat.core.workers import require_room
-from daskheat.linalg._krylov.graph import Operand, iterate, last_images
-from daskheat.linalg._krylov.kernels.answers import eigenpairs, triplets
-from daskheat.linalg._krylov.kernels.lanczos import Problem
-from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._krylov.graph import Operand, Pass, multiply
+from daskheat.linalg._krylov.kernels.lanczos import NotConverged, RitzPairs, lanczos
+from daskheat.linalg._krylov.kernels.passes import Block
+from daskheat.linalg._krylov.plan import Iteration, Problem, basis_width
+from daskheat.linalg._matrix.kernels.signs import signed_columns, signed_pairs, tie_margins
 from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._qr.graph.tsqr import TSQR
 
-_MOST_PASSES, _UNCHECKED_PASSES = 64, 8
+# Passes that are not needed cost nothing, so the default allows for a flat spectrum.
+_MOST_PASSES = 256
+_UNCHECKED_PASSES = 8
+# Rounding alone leaves residuals of about this many epsilons.
+_LEAST_EPSILONS = 16
+
+#: Computes the leading pairs of the operand in another way, if the iteration does not converge.
+Fallback = Callable[[Operand, int], RitzPairs]
 
 
 def other_methods(iteration: Iteration | None) -> str:
     """Return the remedy for a direct method that does not fit, chosen or fallen back on."""
     smaller = "a smaller k" if iteration else "method='randomized' for the leading k"
     return f"{smaller}, or method='divide' for all"
+
+
+def direct_dtype(a: Array, iteration: Iteration | None) -> np.dtype:
+    """Return the direct method's precision, chosen or fallen back on for a small matrix."""
+    # Single precision could not keep the promise of tol="auto" about small values.
+    return np.result_type(working_dtype(a), float if iteration and iteration.is_auto else "f")
 
 
 def as_iteration(
@@ -51,77 +70,108 @@ def as_iteration(
         return None
     if k is None:
         raise ValueError("method='randomized' needs k, the number of values to find")
-    if tol is not None and not LEAST_EPSILONS * eps <= tol < 1:
+    if tol is not None and not _LEAST_EPSILONS * eps <= tol < 1:
         raise ValueError(
-            f"tol must be below 1, and at least {LEAST_EPSILONS * eps:.1e}, which is what {dtype} "
+            f"tol must be below 1, and at least {_LEAST_EPSILONS * eps:.1e}, which is what {dtype} "
             f"can reach; got {tol!r}. tol=None runs all passes and checks nothing"
         )
     return Iteration(None if tol is None else float(tol), passes, seed, is_auto)
 
 
-def accurate_iteration(a: Array, k: int, tol: Any, passes: Any, seed: Any) -> Iteration:
-    """Return the settings for an analysis, whose vectors must be good too, not just its values."""
-    iteration = as_iteration(a, "randomized", k, tol, passes, seed)
-    assert iteration
-    tighter = float(np.finfo(working_dtype(a)).eps) ** (2 / 3)
-    return iteration._replace(tol=tighter) if iteration.is_auto else iteration
+def _find_pairs(
+    problem: Problem, fallback: Fallback | None, a: Array, transposed: bool, mean: Array | None
+) -> RitzPairs:
+    operand = Operand(a, transposed, mean)
+    try:
+        return lanczos(partial(multiply, operand, problem), problem, meta_of(a))
+    except NotConverged:
+        if fallback is None:
+            raise
+    return fallback(operand, problem.k)
 
 
-def _iterate(operand: Operand, problem: Problem) -> Results:
+def _lazy_pairs(operand: Operand, problem: Problem, fallback: Fallback | None = None) -> Results:
     width = basis_width(problem.k, problem.side)
     # A step holds the basis before and after, in double precision.
     nbytes = 2 * width * problem.side * np.result_type(problem.dtype, float).itemsize
-    require_room(
-        nbytes,
-        f"a Krylov basis of {width} vectors of length {problem.side}",
-        "a smaller k",
-        operand.a,
-    )
-    return iterate(operand, problem, tile_budget(problem.dtype, operand.a))
+    work = f"a Krylov basis of {width} vectors of length {problem.side}"
+    require_room(nbytes, work, "a smaller k", operand.a)
+    # An SVD reads the matrix once more after the loop, which keeps its chunks until then.
+    label = "svd" if problem.is_squared else "eigh"
+    return loop(label, _find_pairs, problem, fallback, *operand, keep=not problem.is_squared)
+
+
+@np.errstate(all="ignore")
+def _margins(problem: Problem, pairs: RitzPairs) -> Chunk:
+    """Return the `tie_margins` of the vectors."""
+    xp, real = namespace(pairs.values), np.finfo(problem.dtype).dtype
+    shares = (pairs.values * problem.end / pairs.norm).astype(real)
+    errors = xp.concatenate([pairs.residuals, pairs.residuals[-1:]])[: len(shares)]
+    return tie_margins(shares, None, 1, errors)[: problem.k]
+
+
+@np.errstate(over="ignore")
+def _eigenpairs(problem: Problem, conjugate: bool, pairs: RitzPairs) -> tuple[Chunk, Chunk]:
+    """Return the ascending values, and the signed vectors as columns."""
+    vectors = pairs.vectors.T.astype(problem.dtype)
+    vectors = signed_columns(vectors.conj() if conjugate else vectors, _margins(problem, pairs))
+    values = pairs.values[: problem.k].astype(np.finfo(problem.dtype).dtype)
+    return values[:: -problem.end].copy(), vectors[:, :: -problem.end].copy()
 
 
 def extreme_eigenpairs(
-    a: Array,
-    dtype: np.dtype,
-    k: int,
-    iteration: Iteration,
-    lower: bool,
-    largest: bool,
-    vectors: bool,
+    a: Array, k: int, iteration: Iteration, lower: bool, largest: bool
 ) -> list[Array]:
-    """Return ``k`` ascending eigenvalues from one end and, if asked, their ``vectors``."""
+    """Return ``k`` ascending eigenvalues from one end, and their vectors."""
+    dtype = working_dtype(a)
     problem = Problem(k, len(a), dtype, False, 1 if largest else -1, iteration)
     # The transpose has the upper triangle below, and the conjugate eigenvectors.
-    last = _iterate(Operand(a, not lower), problem)
-    graph = Graph([last], "eigh")
-    pairs = graph.add("eigh-pairs", (0,), eigenpairs, problem, not lower, block_of(last, 0))
+    pairs = _lazy_pairs(Operand(a, not lower), problem)
+    graph = Graph([pairs], "eigh")
+    found = graph.add("eigh-pairs", (0,), _eigenpairs, problem, not lower, block_of(pairs, 0))
     parts = {"eigh-values": ((k,), np.finfo(dtype).dtype), "eigh-vectors": ((len(a), k), dtype)}
-    return graph.parts(pairs, parts, a)[: 1 + vectors]
+    return graph.parts(found, parts, a)
+
+
+def _as_block(pairs: RitzPairs) -> Block:
+    return Block(pairs.vectors.astype(pairs.dtype, order="C"), None)
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def _triplets(problem: Problem, pairs: RitzPairs, r: Chunk) -> tuple[Chunk, Chunk, Chunk]:
+    """Return what Q is to multiply, S and Vh, where ``Q r`` is A times the Ritz vectors."""
+    u, s, wh = backend(r).svd(r, True)
+    u, vh = signed_pairs(u, wh @ pairs.vectors.conj(), _margins(problem, pairs))
+    return u, s, vh
 
 
 def leading_triplets(
     a: Array,
-    dtype: np.dtype,
     k: int,
     iteration: Iteration,
     vectors: bool,
     mean: Array | None = None,
+    fallback: Fallback | None = None,
 ) -> list[Array]:
-    """Return U, S and Vh, or without ``vectors`` S alone, of ``a`` less a ``mean`` row."""
-    is_wide, side = a.shape[0] < a.shape[1], min(a.shape)
-    problem = Problem(k, side, dtype, True, 1, iteration)
-    last = _iterate(operand := Operand(a, is_wide, mean), problem)
-    images = last_images(operand, problem, tile_budget(dtype, a), last)
-    tree = TSQR([images], dtype, keep_q=vectors)
-    graph = Graph([last, tree.R], "svd")
+    """Return U, S and Vh, or S alone, of ``a`` less a ``mean`` row, in double precision."""
+    is_wide, side, dtype = a.shape[0] < a.shape[1], min(a.shape), working_dtype(a)
+    problem, double = Problem(k, side, dtype, True, 1, iteration), np.result_type(dtype, float)
+    pairs = _lazy_pairs(operand := Operand(a, is_wide, mean), problem, fallback)
+
+    graph = Graph([pairs], "svd")
+    graph.add("svd-block", (0,), _as_block, block_of(pairs, 0))
+    images = Pass(operand, problem, graph.results("svd-block", 1)).images()
+    tree = TSQR([images], double, keep_q=vectors)
+
+    graph = Graph([pairs, tree.R], "svd")
     found = graph.add(
-        "svd-triplets", (0,), triplets, problem, block_of(last, 0), block_of(tree.R, 0, 0)
+        "svd-triplets", (0,), _triplets, problem, block_of(pairs, 0), block_of(tree.R, 0, 0)
     )
-    real = np.finfo(dtype).dtype
     parts = {
-        "svd-left": ((k, k), dtype),
-        "svd-values": ((k,), real),
-        "svd-right": ((k, side), dtype),
+        "svd-left": ((k, k), double),
+        "svd-values": ((k,), np.dtype(float)),
+        "svd-right": ((k, side), double),
     }
     top, s, vh = graph.parts(found, parts, a)
     if not vectors:

@@ -1,36 +1,34 @@
-"""The tasks of the iteration. All passes are in the graph; those after convergence do nothing."""
+"""The tasks of one pass over the matrix, which multiplies it by a block of vectors."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from daskheat.backends.chunks import Chunk
-from daskheat.core.adapter import Array, Results, TaskRef, block_of, inline, meta_like
-from daskheat.core.graph import Graph, pausing_gc
-from daskheat.indexing.budget import Budget
+from daskheat.core.adapter import (
+    Array,
+    Results,
+    TaskRef,
+    block_of,
+    compute_together,
+    inline,
+    meta_like,
+)
+from daskheat.core.graph import Graph
+from daskheat.core.loops import share
 from daskheat.indexing.cuts import spans
 from daskheat.indexing.trees import reduce_tree
-from daskheat.linalg._krylov.kernels import answers, lanczos, passes
-from daskheat.linalg._krylov.kernels.lanczos import Problem
-from daskheat.linalg._krylov.plan import block_width, tall_tiles, triangle_tiles
+from daskheat.linalg._krylov.kernels import passes
+from daskheat.linalg._krylov.kernels.passes import Block, Share
+from daskheat.linalg._krylov.plan import Problem, block_width, tall_tiles, triangle_tiles
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
+from daskheat.linalg._matrix.kernels.tiles import cast
 from daskheat.linalg._matrix.regions import Regions
 
-# The most shares that one task adds up.
+# One task adds up at most this many shares of a product.
 _FAN_IN = 8
-# Where the matrix is on disk, so many passes go between two gates.
-_PASSES_A_GATE = 4
-
-
-def _while_needed(block: passes.Block | None, chunk: Chunk) -> Chunk | None:
-    return None if block is None else chunk
-
-
-def _unless_done(kernel: Callable[..., Any], block: Any, *operands: Any) -> Any:
-    """Run ``kernel``, with each operand that is a `partial` worked out, if there is a block."""
-    if block is None:
-        return None
-    return kernel(block, *(x() if isinstance(x, partial) else x for x in operands))
 
 
 class Operand(NamedTuple):
@@ -40,124 +38,91 @@ class Operand(NamedTuple):
     transposed: bool
     mean: Array | None = None
 
-    def graph(self, *inputs: Results, parameters: Any) -> Graph:
-        """Return a graph that reads the matrix."""
-        arrays = [self.a] if self.mean is None else [self.a, self.mean]
-        return Graph([*arrays, *inputs], self.transposed, parameters)
+
+def _tile(block: Block, transposed: bool, mean: Chunk, columns: range, stored: Region) -> Region:
+    """Return a tile of the operand, to be read in the precision of the block."""
+    tile = stored.astype(block.rows.dtype)
+    tile = tile if mean is None else tile.less(mean[columns.start : columns.stop])
+    return tile.transposed() if transposed else tile
 
 
-def _region(transposed: bool, mean: Chunk, columns: range, *parts: Any) -> Region:
-    region = Region.of(*parts)
-    region = region if mean is None else region.less(mean[columns.start : columns.stop])
-    return region.transposed() if transposed else region
+class Pass:
+    """The graph that multiplies the operand by the `Block` that is the only result of ``block``."""
 
-
-class Passes:
-    """Adds the passes over a matrix to a graph."""
-
-    def __init__(self, graph: Graph, operand: Operand, problem: Problem, budget: Budget):
+    def __init__(self, operand: Operand, problem: Problem, block: Results) -> None:
         a, self._transposed, mean = operand
-        self._graph, self._mean = graph, None if mean is None else block_of(mean, 0)
-        self._source = Regions(graph, a, problem.dtype)
+        self._problem, self._budget = problem, tile_budget(problem.dtype, a)
+        self._chunks = a.chunks[::-1] if self._transposed else a.chunks
         self._label = "svd" if problem.is_squared else "eigh"
-        chunks = a.chunks[::-1] if self._transposed else a.chunks
-        if problem.is_squared:
-            self.bands, self._groups = map(
-                spans, tall_tiles(chunks, block_width(problem.k), budget)
-            )
-        else:
-            self._triangle = triangle_tiles(chunks, budget)
-        self._tiles: dict[tuple[range, range], Any] = {}
+        self._meta = meta_like(a, np.result_type(problem.dtype, float))
+        inputs = [x for x in (a, mean, block) if x is not None]
+        self._graph = Graph(inputs, "krylov", self._transposed, problem, self._budget)
+        self._block, self._mean = block_of(block, 0), None if mean is None else block_of(mean, 0)
+        self._source = Regions(self._graph, a, problem.dtype)
 
     def _read(self, rows: range, columns: range) -> Any:
-        """Return a tile that a task reads only if it needs it, as a gate may have held it back."""
-        if (rows, columns) not in self._tiles:
-            down, across = (columns, rows) if self._transposed else (rows, columns)
-            given = self._transposed, self._mean, across, *self._source.parts(down, across)
-            self._tiles[rows, columns] = inline(partial, _region, *given)
-        return self._tiles[rows, columns]
+        down, across = (columns, rows) if self._transposed else (rows, columns)
+        stored = self._source.read(down, across)
+        return inline(_tile, self._block, self._transposed, self._mean, across, stored)
 
-    def _add(self, label: str, index: tuple[int, ...], *task: Any) -> TaskRef:
-        return self._graph.add(f"{self._label}-{label}", index, _unless_done, *task)
+    def _add(self, label: str, index: Sequence[int], kernel: Any, *operands: Any) -> TaskRef:
+        return self._graph.add(f"{self._label}-{label}", index, kernel, self._block, *operands)
 
-    def gate(self, number: int, block: TaskRef) -> None:
-        """Let later passes have the chunks only if this one runs.
+    def _bands_and_groups(self) -> list[list[range]]:
+        return [*map(spans, tall_tiles(self._chunks, block_width(self._problem.k), self._budget))]
 
-        Even a task that does nothing has its operands fetched, from another worker or from disk.
-        """
-        graph, label, before = self._graph, f"{self._label}-keep", self._source.chunk_at
-        self._source.chunk_at = cache(
-            lambda *at: graph.add(label, (number, *at), _while_needed, block, before(*at))
-        )
-        self._tiles.clear()
-
-    def images(self, number: int, block: TaskRef, i: int) -> TaskRef:
-        """Add the product of band ``i`` with the block."""
-        so_far = None
-        for j, group in enumerate(self._groups):
-            operands = so_far, self._read(self.bands[i], group), group.start
-            so_far = self._add("multiply", (number, i, j), passes.add_images, block, *operands)
-        assert so_far
+    def _images(self, band: range, groups: Sequence[range]) -> TaskRef:
+        """Add the product of a band of rows with the block."""
+        so_far: Any = None
+        for group in groups:
+            operands = so_far, self._read(band, group), group.start
+            so_far = self._add("multiply", (band.start, group.start), passes.add_images, *operands)
         return so_far
 
-    def gram_shares(self, number: int, block: TaskRef) -> list[TaskRef]:
-        """Add a pass that multiplies the block by ``AᴴA``."""
-        if len(self._groups) == 1:
-            tiles = enumerate(self._read(band, self._groups[0]) for band in self.bands)
-            return [self._add("pass", (number, i), passes.gram_share, block, x) for i, x in tiles]
-        images, shares = [self.images(number, block, i) for i in range(len(self.bands))], []
-        for j, group in enumerate(self._groups):
-            for i, band in enumerate(self.bands):
-                operands = images[i], self._read(band, group), group.start
-                shares.append(
-                    self._add("pass", (number, i, j), passes.adjoint_share, block, *operands)
-                )
-        return shares
+    def _gram_shares(self) -> list[TaskRef]:
+        """Add the products with ``AᴴA``."""
+        bands, groups = self._bands_and_groups()
+        if len(groups) == 1:
+            tiles = enumerate(self._read(band, groups[0]) for band in bands)
+            return [self._add("pass", (i,), passes.gram_share, tile) for i, tile in tiles]
+        images = [self._images(band, groups) for band in bands]
+        return [
+            self._add("pass", (i, j), passes.adjoint_share, images[i], self._read(band, x), x.start)
+            for j, x in enumerate(groups)
+            for i, band in enumerate(bands)
+        ]
 
-    def hermitian_shares(self, number: int, block: TaskRef) -> list[TaskRef]:
-        """Add a pass that multiplies the block by ``A``, given its lower triangle."""
+    def _hermitian_shares(self) -> list[TaskRef]:
+        """Add the products with ``A``, given its lower triangle."""
         shares = []
-        for i, tiles in enumerate(self._triangle):
+        for i, tiles in enumerate(triangle_tiles(self._chunks, self._budget)):
             corners = tuple((rows.start, columns.start) for rows, columns in tiles)
             operands = corners, *(self._read(*tile) for tile in tiles)
-            shares.append(self._add("pass", (number, i), passes.hermitian_share, block, *operands))
+            shares.append(self._add("pass", (i,), passes.hermitian_share, *operands))
         return shares
 
+    def shares(self) -> Results:
+        """Return a few shares, which add up to the product with A, or for an SVD with ``AᴴA``."""
+        graph, label = self._graph, f"{self._label}-share"
 
-@pausing_gc()
-def iterate(operand: Operand, problem: Problem, budget: Budget) -> Results:
-    """Return the last `Lanczos` state, as the only result."""
-    graph, a = operand.graph(parameters=("krylov", problem, budget)), operand.a
-    matrix, name = Passes(graph, operand, problem, budget), "svd" if problem.is_squared else "eigh"
-    multiply = matrix.gram_shares if problem.is_squared else matrix.hermitian_shares
-    state = graph.add(f"{name}-start", (0,), lanczos.start, problem, meta_like(a))
-    for number in range(problem.iteration.passes):
-        block = graph.add(f"{name}-block", (number,), lanczos.next_block, problem, state)
-        # A gate's results count twice towards a worker's memory, so only a spilled matrix has any.
-        if number and number % _PASSES_A_GATE == 0 and not budget.holds(a.size):
-            matrix.gate(number, block)
-        merge = partial(_merge, graph, f"{name}-sum", number)
-        shares = reduce_tree(multiply(number, block), _FAN_IN, merge, leave=_FAN_IN)
-        step: Any = lanczos.absorb, problem, state, *shares
-        for i, kernel in enumerate([lanczos.diagonalize, lanczos.ungrade, lanczos.advance]):
-            # Each of these waits for a GPU once, so there each is a task.
-            done = graph.add(f"{name}-ritz", (number, i), *step) if budget.on_gpu else inline(*step)
-            step = kernel, problem, done
-        state = graph.add(f"{name}-step", (number,), *step)
-    graph.add(f"{name}-check", (0,), lanczos.converged, problem, state)
-    return graph.results(f"{name}-check", 1)
+        def merge(index: Sequence[int], shares: Sequence[TaskRef]) -> TaskRef:
+            return graph.add(f"{self._label}-sum", index, passes.merge_shares, *shares)
+
+        found = self._gram_shares() if self._problem.is_squared else self._hermitian_shares()
+        for i, part in enumerate(few := reduce_tree(found, _FAN_IN, merge, leave=_FAN_IN)):
+            graph.alias(label, (i,), part)
+        return graph.results(label, len(few))
+
+    def images(self) -> Array:
+        """Return the tall matrix times the block's vectors, in double precision."""
+        (bands, groups), double = self._bands_and_groups(), self._meta.dtype
+        for i, band in enumerate(bands):
+            self._graph.add("svd-images", (i, 0), cast, self._images(band, groups), double)
+        chunks = tuple(map(len, bands)), (self._problem.k,)
+        return self._graph.array("svd-images", chunks, self._meta)
 
 
-def _merge(graph: Graph, label: str, number: int, at: tuple[int, int], shares: Any) -> TaskRef:
-    return graph.add(label, (number, *at), passes.merge_shares, *shares)
-
-
-def last_images(operand: Operand, problem: Problem, budget: Budget, last: Results) -> Array:
-    """Return the tall matrix times the right vectors that were found."""
-    graph = operand.graph(last, parameters="svd-images")
-    matrix = Passes(graph, operand, problem, budget)
-    block = graph.add("svd-block", (0,), answers.right_vectors, problem, block_of(last, 0))
-    for i in range(len(matrix.bands)):
-        graph.alias("svd-images", (i, 0), matrix.images(0, block, i))
-    chunks = tuple(map(len, matrix.bands)), (problem.k,)
-    return graph.array("svd-images", chunks, meta_like(operand.a, problem.dtype))
+def multiply(operand: Operand, problem: Problem, block: Block) -> Sequence[Share]:
+    """Run one pass, from the body of a loop."""
+    shares: Sequence[Share] = compute_together([Pass(operand, problem, share(block)).shares()])[0]
+    return shares

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdivide
 
@@ -16,8 +18,6 @@ _MOST_BLOCKS, _MOST_VECTORS = 8, 256
 _FEWEST_BLOCKS = 4
 _TASKS_A_THREAD = 2
 _FEWEST_CELLS = 2**19
-#: Rounding alone leaves residuals of about this many epsilons.
-LEAST_EPSILONS = 16
 
 
 def block_width(k: int) -> int:
@@ -41,13 +41,24 @@ class Iteration(NamedTuple):
     tol: float | None
     passes: int
     seed: int
-    #: Whether small values are also held to a tolerance of their own size, while passes last.
+    #: Whether each value is also held to a tolerance of its own size.
     is_auto: bool = False
 
     @staticmethod
     def pays(k: int, side: int) -> bool:
         """Tell whether a matrix whose shorter side is this long is worth iterating on."""
         return side > _FEWEST_BLOCKS * block_width(k)
+
+
+class Problem(NamedTuple):
+    """What is wanted: ``k`` pairs from one ``end``, which is 1 or -1, of A or of its square."""
+
+    k: int
+    side: int
+    dtype: np.dtype
+    is_squared: bool
+    end: int
+    iteration: Iteration
 
 
 def _task_cells(total: int, budget: Budget) -> int:

@@ -67,6 +67,11 @@ def working_dtype(*arrays: Array) -> np.dtype:
     return np.result_type(*("d" if x.dtype.kind in "biu" else x.dtype.char for x in arrays))
 
 
+def in_precision(x: Array, dtype: np.dtype) -> Array:
+    """Return ``x`` in the precision of ``dtype``. A real array stays real."""
+    return x.astype(dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype)
+
+
 def without_thin_chunks(a: Array) -> Array:
     """Return a matrix in the chunks of `thickened`."""
     if not a.size > 0:  # or unknown

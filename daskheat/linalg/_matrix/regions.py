@@ -1,13 +1,11 @@
 """Handing rectangles of a matrix to tasks, as a `Region`."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, TaskRef, block_of, inline
+from daskheat.core.adapter import Array, block_of, inline
 from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import edges
 from daskheat.indexing.pieces import Piece, boxes, cover
@@ -20,15 +18,9 @@ class Regions:
     def __init__(self, graph: Graph, x: Array, dtype: np.dtype, label: str | None = None) -> None:
         self._graph, self._x, self._dtype, self._label = graph, x, dtype, label
         self._bounds = [edges(sizes) for sizes in x.chunks]
-        #: Gives the task that holds a chunk.
-        self.chunk_at: Callable[..., TaskRef] = partial(block_of, x)
 
     def read(self, rows: range | int, columns: range) -> Any:
         """Return the argument for a task. Rows of unknown count go by their chunk's number."""
-        return inline(Region.of, *self.parts(rows, columns))
-
-    def parts(self, rows: range | int, columns: range) -> tuple[Any, ...]:
-        """Return the arguments of `Region.of`."""
         x, across = self._x, cover(self._bounds[1], columns.start, columns.stop)
         if isinstance(rows, range):
             down = cover(self._bounds[0], rows.start, rows.stop)
@@ -37,6 +29,6 @@ class Regions:
         reads = []
         for (i, j), source, target in boxes([down, across]):
             height = 1 if math.isnan(x.chunks[0][i]) else x.chunks[0][i]
-            reads.append((self.chunk_at(i, j), source, target, height * x.chunks[1][j]))
+            reads.append((block_of(x, i, j), source, target, height * x.chunks[1][j]))
         placements, refs = self._graph.read(self._label, reads, x.dtype.itemsize)
-        return self._dtype, len(across), [x for x, _ in placements], *refs
+        return inline(Region.of, self._dtype, len(across), [x for x, _ in placements], *refs)

@@ -14,7 +14,7 @@ from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import is_on_gpu
 from daskheat.indexing.budget import Budget
 from daskheat.linalg._divide.api import divide_svd
-from daskheat.linalg._krylov.api import as_iteration, leading_triplets, other_methods
+from daskheat.linalg._krylov.api import as_iteration, direct_dtype, leading_triplets, other_methods
 from daskheat.linalg._matrix.batches import (
     in_chunks,
     is_small_batch,
@@ -25,7 +25,7 @@ from daskheat.linalg._matrix.batches import (
 from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import tie_margins
-from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
+from daskheat.linalg._matrix.operands import adjoint, as_matrices, in_precision, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
 from daskheat.linalg._matrix.signs import signed_in_strips
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
@@ -136,10 +136,11 @@ def svd(
         ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
     tol : float, "auto" or None
         The randomized method stops once every residual ``|aᴴu - s v|`` is at most ``tol`` times
-        the largest value. ``"auto"`` is the square root of the dtype's epsilon, and goes on for
-        values far below the largest. ``None`` runs all ``passes`` and checks nothing.
+        the largest value. ``"auto"`` is the square root of the dtype's epsilon, and also gets
+        each value right to three digits of its own size, down to the rounding of double precision.
+        ``None`` runs all ``passes`` and checks nothing.
     passes : int, optional
-        The most passes over ``a`` that it may take: by default 64, or 8 without a ``tol``. One
+        The most passes over ``a`` that it may take: by default 256, or 8 without a ``tol``. One
         more forms ``U``.
     seed : int
         Of its random start.
@@ -182,17 +183,18 @@ def svd(
     require_known_chunks(a, "a", [1] if may_be_unknown else None)
     (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), tile_budget(dtype, a)
     if iteration and iteration.pays(k, min(m, n)):
-        results = leading_triplets(a, dtype, k, iteration, compute_uv)
+        results = leading_triplets(a, k, iteration, compute_uv)
     elif method == "divide" and a.size:
         results = _by_division(a.astype(dtype), k, compute_uv)
     else:
-        a = a.astype(dtype)
+        a = a.astype(direct_dtype(a, iteration))
         if 0 not in a.shape:
-            require_room_for_svd(a, dtype, vectors=compute_uv, remedy=other_methods(iteration))
+            require_room_for_svd(a, a.dtype, vectors=compute_uv, remedy=other_methods(iteration))
         if is_small_batch(a.shape, m * n, budget):
             results = _in_one_task(Place.of(a.shape), a, k, compute_uv, budget)
         else:
             results = map_matrices(partial(_svd_matrix, k=k, compute_uv=compute_uv), a)
+    results = [in_precision(x, dtype) for x in results]
     s = in_chunks(results[1 if compute_uv else 0], [a], ((k,),), budget)
     if not compute_uv:
         return s

@@ -102,11 +102,11 @@ def test_all_modes_give_the_data_back_even_at_the_poles(dtype, standardize):
 def test_the_iteration_is_chosen_for_long_sides_and_is_accurate(shape):
     x = field(shape) + 1e6
     eof = x.chunk(time=50).heat.eof("time", 3, weights="coslat")
-    assert "svd-step" in labels_of(eof.scores.data)
+    assert "svd-loop" in labels_of(eof.scores.data)
     eof, expected = eof.compute(), by_numpy(x.values.reshape(len(x), -1), 3, coslat(x))
     assert_matches([getattr(eof, name).values for name in OUTPUTS], expected, 1e-8)
     with pytest.raises(np.linalg.LinAlgError, match="passes"):
-        x.heat.eof("time", 3, passes=2).compute()
+        x.heat.eof("time", 3, method="randomized", passes=2).compute()
 
 
 def test_a_dataset_with_two_sample_dimensions(client):

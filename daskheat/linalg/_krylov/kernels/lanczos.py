@@ -1,13 +1,17 @@
-"""The steps between passes: block Lanczos with full orthogonalization and thick restarts.
+"""Block Lanczos with full reorthogonalization and thick restarts.
+
+The method is that of Golub and Van Loan, *Matrix Computations* (4th edition, section 10.3), with
+the restart of Wu and Simon (SIAM J. Matrix Anal. Appl. 22, 2000). Q is the orthonormal basis, V
+its newest block, T = Qᴴ A Q, and R is what A V has outside the basis. The eigenpairs (θ, y) of T
+give the Ritz pairs (θ, Q y). Vectors are rows here, in double precision whatever the matrix's is.
 
 An SVD iterates on ``AᴴA``, whose basis lies on the shorter side. Squaring would hide singular
 values below the root of epsilon, so two things keep them. The first pass only sorts the start by
-size, which leaves each later vector's image about as small as its own singular values. And the
-projected matrix, which is then graded, is decomposed through a scaled square root.
-
-Vectors are rows here, in double precision whatever the matrix's.
+size, which leaves each later vector's image about as small as its own singular values. And T,
+which is then graded, is decomposed through a scaled square root.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +22,7 @@ from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.passes import Block, Share
-from daskheat.linalg._krylov.plan import LEAST_EPSILONS, Iteration, basis_width, block_width
+from daskheat.linalg._krylov.plan import Problem, basis_width, block_width
 from daskheat.linalg._matrix.kernels.noise import noise
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.regions import mirrored
@@ -26,233 +30,186 @@ from daskheat.linalg._matrix.kernels.regions import mirrored
 _EPS = float(np.finfo(np.float64).eps)
 # Above this share of the largest eigenvalue of AᴴA, squaring costs under two digits.
 _UNGRADED = 1e-4
-# With tol='auto', a pair's residual may be so many tolerances of its own value.
+# Products in single precision round by the largest value, and would drown one below this share.
+_LEAST_SHARE_IN_SINGLE = 2.0**-8
+# A value errs by at most its residual. One of this share of the value leaves three digits, even
+# in the value's square.
+_THREE_DIGITS = 4e-4
+# While passes remain, tol="auto" aims for residuals of this many tolerances of each pair's value.
 _OWN_TOLERANCES = 16
+# The direct method's own rounding, as a share of the norm. No residual needs to be smaller.
+_ROUNDING = 4 * _EPS
 
 
-class Problem(NamedTuple):
-    """What is wanted: ``k`` pairs from one ``end``, which is 1 or -1, of A or of its square."""
+class NotConverged(np.linalg.LinAlgError):
+    """The passes ran out."""
 
-    k: int
-    side: int
+
+class RitzPairs(NamedTuple):
+    """The answer. For an SVD these are the singular values, and the right vectors."""
+
+    #: They start at the wanted end, and hold one more than ``vectors`` if that is known.
+    values: Chunk
+    vectors: Chunk
+    #: As shares of the ``norm``, which is the largest value in size.
+    residuals: Chunk
+    norm: float
+    #: The precision that products with the matrix need.
     dtype: np.dtype
-    is_squared: bool
-    end: int
-    iteration: Iteration
 
 
-class Lanczos(NamedTuple):
-    """The state after some passes. All values are times ``scale``, or its square for an SVD."""
+class _Operator:
+    """Multiplies by A, or by AᴴA, times a scale that keeps the products near 1."""
 
-    #: The next vectors to multiply; ``None`` once the ``basis`` holds the answer.
-    block: Chunk
-    basis: Chunk
-    #: The operator in that basis. Its eigenvalues from the wanted end on, and their vectors.
-    projected: Chunk = None
-    values: Chunk = None
-    ritz: Chunk = None
-    #: What the last block's images have outside the basis.
-    outside: Chunk = None
-    scale: Chunk = None
-    #: Those of the answer's pairs, relative to the largest value. After an SVD's first pass, a
-    #: guess at the squares of the values themselves.
-    residuals: Chunk = None
-    passes: int = 0
-    #: Whether the passes multiply in double precision, though the matrix has single.
-    is_widened: bool = False
+    def __init__(self, multiply: Callable[[Block], Sequence[Share]], problem: Problem) -> None:
+        self._multiply, self._is_squared = multiply, problem.is_squared
+        self.dtype, self.passes, self.scale = problem.dtype, 0, 0.0
+
+    @property
+    def is_single(self) -> bool:
+        return np.finfo(self.dtype).bits < 64
+
+    def __call__(self, V: Chunk) -> Chunk:
+        xp = namespace(V)
+        shares = self._multiply(Block(V.astype(self.dtype, order="C"), self.scale or None))
+        images, self.passes = xp.zeros(V.shape, V.dtype), self.passes + 1
+        for column, part in (part for share in shares for part in share.parts):
+            images[:, column : column + part.shape[1]] += part
+        if not self.scale:
+            peaks = [share.peak for share in shares] if self._is_squared else [abs(images).max()]
+            peak = xp.stack(peaks).max()
+            Place.of(()).require_finite("SVD" if self._is_squared else "eigh", xp.isfinite(peak))
+            self.scale = 1 / max(float(peak), float(np.finfo(self.dtype).tiny))
+        images *= self.scale
+        if not xp.isfinite(images).all():
+            raise np.linalg.LinAlgError(
+                f"the products with a overflow {self.dtype}; scale a down, and the values up"
+            )
+        return images
 
 
 def _orthonormal(rows: Chunk) -> Chunk:
     return backend(rows).qr_stack(rows.T, "reduced")[0].T
 
 
-def _without(rows: Chunk, basis: Chunk) -> Chunk:
-    return rows - (rows @ adjoint(basis)) @ basis
+def _without(rows: Chunk, Q: Chunk) -> Chunk:
+    return rows - (rows @ adjoint(Q)) @ Q
 
 
 def _norms(rows: Chunk) -> Chunk:
     return reduce_along(abs(rows) ** 2, "sum", 1) ** 0.5
 
 
-@one_blas_thread()
-def start(problem: Problem, like: Chunk) -> Lanczos:
-    """Return the state before the first pass."""
-    shape, dtype = (block_width(problem.k), problem.side), np.result_type(problem.dtype, float)
-    block = _orthonormal(noise(like, shape, problem.iteration.seed).astype(dtype))
-    return Lanczos(block, block[:0])
+def _extend(Q: Chunk, T: Chunk, V: Chunk, AV: Chunk) -> tuple[Chunk, Chunk, Chunk]:
+    """Return Q with the block V added, T to match, and R."""
+    xp, old = namespace(Q), len(Q)
+    Q = xp.concatenate([Q, V])
+    lower, inside = xp.zeros((len(Q), len(Q)), Q.dtype), AV @ adjoint(Q)
+    lower[:old, :old], lower[old:] = T, inside.conj()
+    return Q, mirrored(lower), _without(AV - inside @ Q, Q)
 
 
-def _precision(problem: Problem, state: Lanczos) -> np.dtype:
-    return np.result_type(problem.dtype, float) if state.is_widened else problem.dtype
-
-
-def next_block(problem: Problem, state: Lanczos) -> Block | None:
-    """Return what the next pass needs, so that the basis need not travel."""
-    if state.block is None:
-        return None
-    real = np.finfo(problem.dtype).dtype
-    scale = None if state.scale is None else state.scale.astype(real)
-    return Block(state.block.astype(_precision(problem, state), order="C"), scale)
-
-
-@one_blas_thread()
-@np.errstate(all="ignore")
-@reusing_slabs()
-def absorb(problem: Problem, state: Lanczos, *shares: Share) -> Lanczos:
-    """Add the block to the basis, given the ``shares`` of its images."""
-    if state.block is None:
-        return state
-    xp, scale = namespace(state.block), state.scale
-    images = xp.zeros(state.block.shape, state.block.dtype)
-    for column, part in (part for share in shares for part in share.parts):
-        images[:, column : column + part.shape[1]] += part
-    if scale is None:
-        peaks = [share.peak for share in shares] if problem.is_squared else [abs(images).max()]
-        peak = xp.stack(peaks).max().astype(float)
-        Place.of(()).require_finite("SVD" if problem.is_squared else "eigh", xp.isfinite(peak))
-        scale = 1 / xp.maximum(peak, float(np.finfo(problem.dtype).tiny))
-        state = state._replace(scale=scale)
-        if problem.is_squared:
-            return state._replace(outside=images * scale)
-    images *= scale
-    if state.passes and not xp.isfinite(images).all():
-        raise np.linalg.LinAlgError(
-            f"the products with a overflow {problem.dtype}; scale a down, and the values up"
-        )
-    basis, old = xp.concatenate([state.basis, state.block]), len(state.basis)
-    projected = xp.zeros((len(basis),) * 2, basis.dtype)
-    inside = images @ adjoint(basis)
-    projected[old:] = inside.conj()
-    if old:
-        projected[:old, :old] = state.projected
-    outside = _without(images - inside @ basis, basis)
-    return state._replace(basis=basis, projected=mirrored(projected), outside=outside)
-
-
-def _is_graded(problem: Problem, state: Lanczos) -> bool:
-    if not problem.is_squared:
-        return False
-    # A GPU would have to be waited for. Before the first values, nothing is known.
-    if state.values is None or backend(state.basis).QUEUES_WORK:
-        return True
-    return bool(state.values[problem.k - 1] < _UNGRADED * state.values[0])
-
-
-@one_blas_thread()
-def diagonalize(problem: Problem, state: Lanczos) -> Lanczos:
-    """Decompose the projected matrix. A graded one only gets a square root, as ``ritz``."""
-    if state.block is None or state.projected is None:
-        return state
-    xp, ops = namespace(state.basis), backend(state.basis)
-    if not _is_graded(problem, state):
-        values, ritz = ops.eigh(state.projected, True)
-        return state._replace(values=values[:: -problem.end], ritz=ritz[:, :: -problem.end])
-    squares = abs(state.projected.diagonal())
+def _graded_eigh(T: Chunk, eps: float) -> tuple[Chunk, Chunk]:
+    """Return the descending eigenpairs of a graded, semidefinite T, small ones included."""
+    xp, ops, diagonal = namespace(T), backend(T), abs(T.diagonal())
     # Below the rounding of the passes, scaling up would only magnify noise.
-    eps = float(np.finfo(_precision(problem, state)).eps)
-    sizes = xp.maximum(squares, eps * squares.max() + _EPS**4) ** 0.5
-    values, vectors = ops.eigh(state.projected / sizes / sizes[:, None], True)
-    root = xp.maximum(values, 0)[:, None] ** 0.5 * adjoint(vectors) * sizes
-    return state._replace(values=None, ritz=root)
+    sizes = xp.maximum(diagonal, eps * diagonal.max() + _EPS**4) ** 0.5
+    values, vectors = ops.eigh(T / sizes / sizes[:, None], True)
+    _, roots, vh = ops.svd(xp.maximum(values, 0)[:, None] ** 0.5 * adjoint(vectors) * sizes, True)
+    return roots**2, adjoint(vh)
 
 
-@one_blas_thread()
-def ungrade(_: Problem, state: Lanczos) -> Lanczos:
-    """Turn a square root into values and vectors; or the first images into a sorted start."""
-    if state.block is None or state.values is not None:
-        return state
-    ops = backend(state.block)
-    if state.ritz is None:
-        _, squares, start = ops.svd(state.outside, True)
-        return state._replace(block=start, outside=None, residuals=squares)
-    _, roots, vh = ops.svd(state.ritz, True)
-    return state._replace(values=roots**2, ritz=adjoint(vh))
-
-
-def _measure(problem: Problem, state: Lanczos) -> tuple[Chunk, Chunk]:
-    """Return the residuals and the sizes of the wanted pairs, relative to the largest value."""
-    xp, k = namespace(state.values), problem.k
-    norms = _norms(state.ritz[-len(state.outside) :, :k].T @ state.outside)
-    largest = xp.maximum(abs(state.values).max(), _EPS**4)
-    shares = abs(state.values[:k]) / largest
-    if not problem.is_squared:
-        return norms / largest, shares
-    # The residual of a singular pair is that of AᴴA over its singular value.
-    shares = shares**0.5
-    return norms / largest / xp.maximum(shares, problem.iteration.tol or _EPS), shares
-
-
-def _is_done(problem: Problem, state: Lanczos, residuals: Chunk, shares: Chunk) -> bool:
-    tol = problem.iteration.tol
-    # A random start misses a lone large value, and then looks like an answer.
-    if not tol or state.passes < 2:
-        return False
-    if not problem.iteration.is_auto:
-        return bool(residuals.max() <= tol)
-    # Beside one dominant value, such as a mean, any vector passes a test against the largest.
-    # Widened passes go on to about where the matrix's own rounding decides the answer.
-    epsilons = 1 / LEAST_EPSILONS if state.is_widened else LEAST_EPSILONS
-    least = epsilons * float(np.finfo(problem.dtype).eps)
-    goals = namespace(shares).clip(_OWN_TOLERANCES * tol * shares, least, tol)
-    return bool((residuals <= goals).all())
-
-
-@one_blas_thread()
-@np.errstate(all="ignore")
-@reusing_slabs()
-def advance(problem: Problem, state: Lanczos) -> Lanczos:
-    """Keep the answer if it is good enough, or the passes are used up. Else find the next block."""
-    if state.block is None:
-        return state
-    passes, seed, k = problem.iteration.passes, problem.iteration.seed, problem.k
-    xp, state = namespace(state.block), state._replace(passes=state.passes + 1)
-    if state.values is None:
-        if state.passes == passes:
-            return state._replace(block=None, basis=state.block[:k].copy())
-        # Single precision's rounding, which goes by the largest value, would drown the others.
-        may_widen, squares = (
-            problem.iteration.is_auto and problem.dtype.char in "fF",
-            state.residuals,
-        )
-        return state._replace(
-            is_widened=may_widen and bool(squares[k - 1] < _UNGRADED * squares[0])
-        )
-    residuals, shares = _measure(problem, state)
-    if state.passes == passes or _is_done(problem, state, residuals, shares):
-        answer = _orthonormal(state.ritz[:, :k].T @ state.basis)
-        return state._replace(
-            block=None, basis=answer, projected=None, ritz=None, outside=None, residuals=residuals
-        )
+def _next_block(R: Chunk, Q: Chunk, *seeds: int) -> Chunk:
     # Noise at the level of rounding gives a direction to images that the basis holds already.
-    sizes = _EPS * (_norms(state.outside) + _EPS**4)
-    block = state.outside + sizes[:, None] * noise(sizes, state.outside.shape, seed, state.passes)
-    for _ in range(2):
-        block = _orthonormal(_without(block, state.basis))
-    state = state._replace(block=block, outside=None)
-    if len(state.basis) + len(block) <= (most := basis_width(k, problem.side)):
-        return state._replace(ritz=None)
-    kept = most // 2
-    projected = xp.diag(state.values[:kept]).astype(block.dtype)
-    return state._replace(
-        basis=state.ritz[:, :kept].T @ state.basis, projected=projected, ritz=None
+    sizes = _EPS * (_norms(R) + _EPS**4)
+    V = R + sizes[:, None] * noise(R, R.shape, *seeds)
+    return _orthonormal(_without(_orthonormal(_without(V, Q)), Q))
+
+
+def _limits(problem: Problem, shares: Chunk, is_last_pass: bool) -> Chunk:
+    """Return the largest residuals that pairs with these ``shares`` of the norm may have."""
+    tol = problem.iteration.tol or 0
+    if not problem.iteration.is_auto:
+        return tol
+    # Beside one dominant value, such as a mean, any vector would pass a test against the norm.
+    own = _THREE_DIGITS if is_last_pass else min(_THREE_DIGITS, _OWN_TOLERANCES * tol)
+    return namespace(shares).clip(own * shares, _ROUNDING, tol)
+
+
+def _not_converged(problem: Problem, reason: str) -> NotConverged:
+    passes, double = problem.iteration.passes, np.result_type(problem.dtype, float)
+    cast = "" if double == problem.dtype else f" on a.astype('{double}')"
+    return NotConverged(
+        f"the randomized {'SVD' if problem.is_squared else 'eigh'} did not converge in "
+        f"passes={passes}: {reason}. Use method='direct'{cast}; or allow more, as with "
+        f"passes={max(16, 4 * passes)}; or give a larger tol; or ask for a larger k, which needs "
+        "fewer passes"
     )
 
 
-def converged(problem: Problem, state: Lanczos) -> Lanczos:
-    """Return the last state, unless it misses the tolerance."""
-    tol, passes = problem.iteration.tol, problem.iteration.passes
-    if not tol:
-        return state
-    residual = float(state.residuals.max()) if passes > 1 else np.inf
-    if not residual <= tol:
-        reached = (
-            f"its residual is {residual:.1e} times the largest value, above tol={tol:.1e}"
-            if passes > 1
-            else "it needs two to measure a residual"
-        )
-        raise np.linalg.LinAlgError(
-            f"the randomized {'SVD' if problem.is_squared else 'eigh'} did not converge in "
-            f"passes={passes}: {reached}. Allow more, as with passes={max(16, 4 * passes)}; or "
-            "raise tol; or ask for a larger k, which needs fewer passes; or use method='direct'"
-        )
-    return state
+def _iterate(A: _Operator, V: Chunk, problem: Problem) -> RitzPairs | Chunk:
+    """Return the answer from the start V, or a better start if double precision is needed."""
+    k, (tol, passes, seed, is_auto), xp = problem.k, problem.iteration, namespace(V)
+    power = 2 if problem.is_squared else 1
+    least_share = _LEAST_SHARE_IN_SINGLE if is_auto and A.is_single else 0
+    if problem.is_squared:
+        _, theta, V = backend(V).svd(A(V), True)
+        if A.passes == passes and not tol:
+            return RitzPairs(theta[:k] ** 0.5, V[:k], xp.zeros(k), float(theta[0] ** 0.5), A.dtype)
+        if theta[k - 1] < least_share**2 * theta[0]:
+            return V
+    Q, T, norm = V[:0], V[:0, :0], _EPS**4
+    reason = "it needs more to measure a residual"
+    while A.passes < passes:
+        Q, T, R = _extend(Q, T, V, A(V))
+        if problem.is_squared and theta[k - 1] < _UNGRADED * theta[0]:
+            theta, Y = _graded_eigh(T, float(np.finfo(A.dtype).eps))
+        else:
+            theta, Y = (x[..., :: -problem.end] for x in backend(T).eigh(T, True))
+        # A restart drops the unwanted end of the spectrum, which may be the larger one.
+        norm = max(norm, float(abs(theta).max()))
+        shares = (abs(theta[:k]) / norm) ** (1 / power)
+        if shares.min() < least_share:
+            return _orthonormal(Y[:, : len(V)].T @ Q)
+
+        residuals = _norms(Y[-len(V) :, :k].T @ R) / norm
+        if problem.is_squared:
+            # The residual of a singular pair is that of AᴴA over its singular value.
+            residuals /= xp.maximum(shares, _ROUNDING if is_auto else tol or _EPS)
+        # A value that stands alone has so small a part in the first block that any vector there
+        # looks like an answer.
+        margin = problem.side**0.5 if len(Q) == len(V) and (is_auto or A.passes == 1) else 1
+        excess = margin * residuals / _limits(problem, shares, A.passes == passes)
+        if excess.max() <= 1 if tol else A.passes == passes:
+            values = (abs(theta) ** 0.5 if problem.is_squared else theta)[: k + 1] / A.scale
+            vectors = _orthonormal(Y[:, :k].T @ Q)
+            return RitzPairs(values, vectors, residuals, norm ** (1 / power) / A.scale, A.dtype)
+        if tol:
+            worst = int(excess.argmax())
+            reason = (
+                f"a residual is {float(residuals[worst]):.1e} times the largest value, where "
+                f"{float(residuals[worst] / excess[worst]):.1e} is needed"
+            )
+
+        V = _next_block(R, Q, seed, A.passes)
+        if len(Q) + len(V) > (most := basis_width(k, problem.side)):
+            Q, T = Y[:, : most // 2].T @ Q, xp.diag(theta[: most // 2])
+    raise _not_converged(problem, reason)
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+@reusing_slabs()
+def lanczos(
+    multiply: Callable[[Block], Sequence[Share]], problem: Problem, like: Chunk
+) -> RitzPairs:
+    """Return the wanted pairs. Each call of ``multiply`` is one pass over the matrix."""
+    A, double = _Operator(multiply, problem), np.result_type(problem.dtype, float)
+    start = noise(like, (block_width(problem.k), problem.side), problem.iteration.seed)
+    found = _iterate(A, _orthonormal(start.astype(double)), problem)
+    if isinstance(found, RitzPairs):
+        return found
+    if A.passes == problem.iteration.passes:
+        raise _not_converged(problem, "values far below the largest need more")
+    A.dtype = double
+    return _iterate(A, found, problem)

@@ -13,7 +13,7 @@ from daskheat.linalg._matrix.kernels.regions import Region
 
 # A slab has about this many cells. Smaller ones lose more to BLAS's set-up than the cache gains.
 _SLAB_CELLS, _FEWEST_ROWS = 2**22, 128
-# A slab that is centred as it is read is a copy, which should stay in the cache.
+# A slab that is centred or cast as it is read is a copy, which should stay in the cache.
 _COPIED_CELLS = 2**19
 # Narrower pieces are joined, as their products would be slow.
 _NARROWEST = 256
@@ -26,7 +26,7 @@ class Block(NamedTuple):
     """
 
     rows: Chunk
-    scale: Chunk | None
+    scale: float | None
 
 
 class Share(NamedTuple):
@@ -39,7 +39,7 @@ class Share(NamedTuple):
 def _slabs(region: Region) -> Iterator[tuple[range, list[tuple[slice, Chunk]]]]:
     """Yield some rows at a time, as pieces side by side, each with its columns."""
     (m, n), ops = region.shape, backend(region.like)
-    cells = _COPIED_CELLS if region.has_offset else _SLAB_CELLS
+    cells = _COPIED_CELLS if region.is_converted else _SLAB_CELLS
     height = ops.slab(max(_FEWEST_ROWS, cells // n), m)
     across = region.steps(1, ops.slab(2 * _NARROWEST, n))
     for rows in region.steps(0, height, height):
@@ -65,7 +65,7 @@ def _conjugate(x: Chunk) -> Chunk:
     return x.conj() if x.dtype.kind == "c" else x
 
 
-def _scaled(images: Chunk, scale: Chunk | None) -> tuple[Chunk, Chunk | None]:
+def _scaled(images: Chunk, scale: float | None) -> tuple[Chunk, Chunk | None]:
     """Return the images at about unit size, and in the first pass their peak.
 
     That pass only finds a start, so each slab may have its own factor.
@@ -149,23 +149,19 @@ def _hermitian_parts(vectors: Chunk, tile: Region, top: int, left: int) -> list[
 @one_blas_thread()
 @np.errstate(all="ignore")
 @reusing_slabs()
-def hermitian_share(
-    block: Block, corners: Sequence[tuple[int, int]], *tiles: Region
-) -> Share | None:
+def hermitian_share(block: Block, corners: Sequence[tuple[int, int]], *tiles: Region) -> Share:
     """Return these tiles' part of ``A v``, where ``A`` is given by its lower triangle."""
     each = zip(tiles, corners, strict=True)
     return merge_shares(*(Share(tuple(_hermitian_parts(block.rows, x, *at))) for x, at in each))
 
 
 @np.errstate(all="ignore")
-def merge_shares(*shares: Share | None) -> Share | None:
-    """Add up the parts that have the same place. A pass after convergence has none."""
+def merge_shares(*shares: Share) -> Share:
+    """Add up the parts that have the same place."""
     found: dict[tuple[int, int], Chunk] = {}
     for share in shares:
-        if share is None:
-            return None
         for start, part in share.parts:
             place = start, part.shape[1]
             found[place] = found[place] + part if place in found else part
     parts = tuple((start, part) for (start, _), part in found.items())
-    return Share(parts, _highest([share.peak for share in shares if share]))
+    return Share(parts, _highest([share.peak for share in shares]))

@@ -40,10 +40,14 @@ class Region:
         """Return the region with ``row`` taken off each of its rows, without a copy."""
         return Region(self.dtype, self._grid, row[None])
 
+    def astype(self, dtype: np.dtype) -> "Region":
+        """Return the same region, to be read in another dtype."""
+        return Region(dtype, self._grid, self._offset)
+
     @property
-    def has_offset(self) -> bool:
-        """Whether every read copies, to take the offset off."""
-        return self._offset is not None
+    def is_converted(self) -> bool:
+        """Whether every read copies, to take the offset off or to change the dtype."""
+        return self._offset is not None or self.like.dtype != self.dtype
 
     def steps(self, axis: int, joined: int, longest: int | None = None) -> list[range]:
         """Cut an axis at the pieces' edges, joining short ones up to ``joined``."""

@@ -20,7 +20,6 @@ OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 EXTRAS = [
     "cupy",
     "matplotlib",
-    "ruamel.yaml",
     "skimage",
     "sklearn",
     "sparse",

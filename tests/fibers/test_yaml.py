@@ -86,7 +86,6 @@ def test_both_yaml_versions_read_back_what_is_written(path, written):
     "make",
     [
         lambda: Tensor([]),
-        lambda: Tensor(["M"], name="half a pair: \ud800"),
         lambda: Tensor([], default=math.nan),
         lambda: Tensor.from_uncompressed([], 0, default=3),
         lambda: Tensor(["M", "N"], shape=[0, 5], name="010", default=0.0),
@@ -121,6 +120,41 @@ def test_a_file_of_the_first_release_is_still_read():
     )
 
 
+ODD_NAMES = [
+    *["NO", "1e-3", "", " ", "~", "<<", "&a:b", "a\x85b", "a\u2028 b", "\N{SNAKE}"],
+    *["\0\x1b\x7f\t\r\n", "\ud800", "\ud83d\udc0d", r"\ud800", "\\\udfff", "\ufdd0ud800"],
+    *["\ufeff\uffff", "'\"", "x" * 1100],
+]
+
+
+def test_odd_names_in_a_file_of_the_first_release():
+    found = read(Path(__file__).parent / "data" / "first-release-names.yaml")
+    assert found == Contents(ODD_NAMES, None, "\udc80.mtx", 0, [((1,) * len(ODD_NAMES), 2)])
+
+
+pieces = st.sampled_from(ODD_NAMES) | st.characters(exclude_categories=[])
+
+
+@given(st.lists(st.lists(pieces).map("".join), min_size=2, max_size=4, unique=True))
+# libyaml reads in blocks of 16 KiB, and these escapes fall on their ends in every way.
+@example(["\udc80a" * 20_000, "\\\udc80\\ud800" * 20_000])
+def test_any_name_comes_back(path, names):
+    written = Contents(names[1:], None, names[0], 0, [])
+    write(path, written)
+    assert read(path) == written
+
+
+@pytest.mark.parametrize("quote", ["", "'"])
+def test_only_double_quotes_have_escapes(path, quote):
+    path.write_text(CLEAN.replace("NO", quote + r"C:\ud800\\ud800" + quote))
+    assert read(path).name == r"C:\ud800\\ud800"
+
+
+def test_utf_16(path):
+    path.write_text(CLEAN.replace("NO", "caf\xe9"), "utf-16")
+    assert read(path).name == "caf\xe9"
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -129,13 +163,11 @@ def test_a_file_of_the_first_release_is_still_read():
         "%YAML 1.2\n---\n" + CLEAN + "...\n",
         CLEAN + "---\n",
         CLEAN.replace(": ", ":\t"),
-        CLEAN.replace("name: NO", "&a:b name: NO"),
-        CLEAN.replace("[0, 2]\n", "&c.d [0, 2]\n").replace("[0, 2],", "*c.d,"),
+        CLEAN.replace("[0, 2]\n", "&c-d [0, 2]\n").replace("[0, 2],", "*c-d,"),
         CLEAN.replace("  shape: [4, 3]\n", "") + "  shape: [4, 3]\n",
         CLEAN.replace("  rank_ids: [M, K]\n", "") + "  rank_ids: [M, K]\n",
         "k: &k coords\nv: &v 6\n" + CLEAN.replace("coords:", "*k :").replace("6]", "*v]"),
         "&all\n" + CLEAN.replace("root:", "root: &root") + "copy: *root\n",
-        "%OTHER directive\n---\n" + CLEAN,
         CLEAN + "  comment: ignored\n",
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("0.001", "+.01E-1"),
@@ -159,6 +191,11 @@ def test_other_spellings(path, text):
         (CLEAN, CLEAN + "---\n" + CLEAN, "line 12, .*second document"),
         (CLEAN, "[" * 300, "line 1, column 201: .*nesting"),
         (CLEAN, "%YAML 1.9\n---\na: 1", "line 1, .*invalid YAML"),
+        (CLEAN, "%OTHER directive\n---\n" + CLEAN, "line 1, column 7: .*unknown directive"),
+        ("name: NO", "&a:b default: 5", "line 4, column 3: name an anchor with"),
+        ("NO", "&a?b NO", "line 4, column 9: name an anchor with"),
+        ("[1]", "&c.d [1]", "line 9, column 31: .*name an anchor with"),
+        ("name: NO", "[name]: NO", "line 4, column 3: a key must be text"),
         ("tensor", "matrix", "line 1, .*lacks the key 'tensor'"),
         ("rank_ids", "ranks", "line 2, .*lacks the key 'rank_ids'"),
         ("root", "top", "line 2, .*lacks the key 'root'"),
@@ -166,7 +203,7 @@ def test_other_spellings(path, text):
         ("name: NO", "shape: [1]", "line 4, .*'shape' is repeated"),
         ("name: NO", "default:", "line .*default must be a number.*nothing"),
         ("name: NO", "<<: {}", "line 4, .*merge key"),
-        ("NO", "caf\xe9", "offset 54: .*UTF-8"),
+        ("NO", "caf\xe9", "offset 55: .*on line 4.*UTF-8"),
         ("NO", r'"\UFFFFFFFF"', "line 4, .*invalid YAML"),
         ("NO", "!!python/name:math.pi ''", "line 4, .*tag"),
         ("NO", "&a [*a]", "line 4, .*recursive"),
@@ -197,6 +234,13 @@ def test_faults_name_the_file_and_the_place(path, old, new, message):
     path.write_bytes(CLEAN.replace(old, new).encode("latin-1"))
     with pytest.raises(ValueError, match=rf"a\.yaml, {message}"):
         Tensor.from_yaml(path)
+
+
+@pytest.mark.parametrize("typed", ["default:\xa05", "default\xa0: 5", "\xa0\xa0default: 5"])
+def test_a_no_break_space_at_a_key_is_named(path, typed):
+    path.write_bytes(CLEAN.replace("name: NO", typed).encode())
+    with pytest.raises(ValueError, match=r"line 4\b.*no-break space"):
+        read(path)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -307,15 +351,6 @@ def test_reading_takes_100_bytes_an_entry_and_aliases_only_their_text(tmp_path):
     # In this process, the threads of the tests' cluster would add their allocations.
     peaks = subprocess.check_output([sys.executable, "-c", PEAKS, *paths], text=True).split()
     assert [int(peak) < 100 * 5000 for peak in peaks] == [True] * 4, peaks
-
-
-def test_plain_files_and_their_faults_need_only_libyaml(path, monkeypatch):
-    monkeypatch.delattr("ruamel.yaml.YAML")
-    path.write_text(CLEAN)
-    assert len(read(path).items) == 3
-    path.write_text(CLEAN[:-3])
-    with pytest.raises(ValueError, match="invalid YAML"):
-        read(path)
 
 
 def test_aliases_expand_chunk_by_chunk(path):

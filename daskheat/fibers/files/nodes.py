@@ -3,30 +3,33 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from daskheat.fibers.files.events import (
     END,
     LIST,
     MAPPING,
-    NULLS,
     PLAIN,
     SHARED,
     TEXT,
-    Document,
     Event,
+    Events,
     Fault,
-    describe,
+    Stream,
     fault_at,
 )
 from daskheat.fibers.ranks import id_of
 
 # YAML 1.2's core schema.
+_NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {form(str(b)): b for b in (False, True) for form in (str, str.lower, str.upper)}
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,400}")
 _OTHER_BASE = re.compile(r"0o[0-7]{1,400}|0x[0-9a-fA-F]{1,200}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+
+# How many characters of a scalar an error message shows.
+_QUOTED_LENGTH = 40
 
 
 class Node(NamedTuple):
@@ -43,11 +46,15 @@ class Node(NamedTuple):
 
     def describe(self) -> str:
         """Say briefly what this is."""
-        return describe(self.kind, self.value)
+        if self.kind in (LIST, MAPPING):
+            return "a list" if self.kind == LIST else "a mapping"
+        if self.kind == TEXT:
+            return f"the text {self.value[:_QUOTED_LENGTH]!r}"
+        return "nothing" if self.is_null() else repr(self.value[:_QUOTED_LENGTH])
 
     def is_null(self) -> bool:
         """Tell whether this is YAML's null."""
-        return self.kind == PLAIN and self.value in NULLS
+        return self.kind == PLAIN and self.value in _NULLS
 
     def number(self) -> bool | int | float | None:
         """Return the number that this spells, if it does."""
@@ -63,60 +70,69 @@ class Node(NamedTuple):
         return int(text, 0) if _OTHER_BASE.fullmatch(text) else _BOOLEANS.get(text)
 
 
-class Nodes:
-    """Takes nodes off streams of one document's events. ``first`` is always a node's first."""
+class Document(Stream):
+    """Takes nodes off a file's events. ``first`` is always the first event of a node."""
 
-    def __init__(self, document: Document) -> None:
-        self.document = document
-        self._shared: dict[str, Node] = {}
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._taken: dict[tuple[str, int], Node] = {}
 
-    def opened(self, first: Event, events: Iterator[Event]) -> tuple[Event, Iterator[Event]]:
-        """Return a node's first event and the stream of its others, also if it is shared."""
-        if first[0] != SHARED:
-            return first, events
-        events = self.document.replay(first[1])
-        return next(events), events
+    def members(
+        self, first: Event, events: Events, what: str, required: Sequence[str] = ()
+    ) -> Iterator[tuple[str, Event]]:
+        """Yield a mapping's keys with the first events of their values. Take or skip each value."""
+        if first[0] != MAPPING:
+            problem = f"must be a mapping with the key {required[0]!r}"
+            raise fault_at(*first[2:], f"{what} {problem}, got {Node(*first).describe()}")
+        keys = set()
+        while (event := next(events))[0] != END:
+            key = event[1] if event[0] <= TEXT else as_text(self.take(event, events, 0), "a key")
+            if key in keys:
+                raise fault_at(*event[2:], f"the key {key[:_QUOTED_LENGTH]!r} is repeated")
+            if key == "<<":
+                raise fault_at(*event[2:], "the merge key '<<' is not read; write the keys out")
+            if "\xa0" in key and key != key.strip():
+                raise fault_at(*event[2:], "replace the no-break spaces at this key with spaces")
+            keys.add(key)
+            yield key, next(events)
+        for key in required:
+            if key not in keys:
+                raise fault_at(*first[2:], f"{what} lacks the key {key!r}")
 
-    def members(self, events: Iterator[Event]) -> Iterator[tuple[str, Event]]:
-        """Yield the keys of an open mapping with their values' first events. Take each value."""
-        while (key := next(events))[0] != END:
-            yield (key if key[0] != SHARED else self.document.first_of(key))[1], next(events)
-
-    def skip(self, first: Event, events: Iterator[Event]) -> None:
-        """Pass over a node."""
-        depth = int(first[0] >= LIST)
-        while depth:
-            if (kind := next(events)[0]) >= LIST:
-                depth += -1 if kind == END else 1
-
-    def take(self, first: Event, events: Iterator[Event], levels: int = 1) -> Node:
+    def take(self, first: Event, events: Events, levels: int = 1) -> Node:
         """Return a node. Lists and mappings more than ``levels`` deep are left empty."""
         kind, text, line, column = first
         if kind <= TEXT:
             return Node(*first)
         if kind == SHARED:
-            if (key := f"{text} {levels}") not in self._shared:
-                self._shared[key] = self.take(*self.opened(first, events), levels)
-            return self._shared[key]
-        value: Any
+            if (text, levels) not in self._taken:
+                self._taken[text, levels] = self.take(*self.opened(first, events), levels)
+            return self._taken[text, levels]
+        value: Any = {} if kind == MAPPING else []
         if not levels:
-            self.skip(first, events)
-            value = {} if kind == MAPPING else []
+            skip(first, events)
         elif kind == MAPPING:
-            value = {key: self.take(item, events, levels - 1) for key, item in self.members(events)}
+            for key, item in self.members(first, events, "this"):
+                value[key] = self.take(item, events, levels - 1)
         else:
-            value = []
             while (item := next(events))[0] != END:
                 value.append(self.take(item, events, levels - 1))
         return Node(kind, value, line, column)
 
 
-def require_kind(node: Node, kind: int, what: str, key: str = "") -> Any:
-    """Return the value of a list, or of a mapping that is to have ``key``."""
-    if node.kind != kind:
-        wanted = "a list" if kind == LIST else f"a mapping with the key {key!r}"
-        raise node.fault(f"{what} must be {wanted}, got {node.describe()}")
-    return node.value
+def skip(first: Event, events: Events) -> None:
+    """Pass over a node."""
+    depth = int(first[0] >= LIST)
+    while depth:
+        if (kind := next(events)[0]) >= LIST:
+            depth += -1 if kind == END else 1
+
+
+def require_list(node: Event, what: str) -> Any:
+    """Return a node's items. Given only its first event, just check that it is a list."""
+    if node[0] != LIST:
+        raise fault_at(*node[2:], f"{what} must be a list, got {Node(*node).describe()}")
+    return node[1]
 
 
 def as_text(node: Node, what: str) -> str:

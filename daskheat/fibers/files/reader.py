@@ -4,23 +4,21 @@ import io
 import os
 import stat
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from daskheat.fibers.files.events import (
-    END,
-    LIST,
-    MAPPING,
-    PLAIN,
-    Document,
-    Event,
-    Fault,
-    read_with,
-)
+from daskheat.fibers.files.events import END, PLAIN, Event, Events, Fault, fault_at
 from daskheat.fibers.files.format import MOST_BYTES
-from daskheat.fibers.files.nodes import Node, Nodes, as_index, as_text, as_value, require_kind
-from daskheat.fibers.files.tree import Events, TreeReader
+from daskheat.fibers.files.nodes import (
+    Document,
+    Node,
+    as_index,
+    as_text,
+    as_value,
+    require_list,
+    skip,
+)
+from daskheat.fibers.files.tree import TreeReader
 from daskheat.fibers.kernels.table import LARGEST_COORDINATE
 from daskheat.fibers.kernels.trees import Tree
 from daskheat.fibers.ranks import MergedName, Ranks, as_ranks, by_axis, ids_of
@@ -49,7 +47,7 @@ def _ranks(node: Node) -> Ranks:
 
     ranks: Ranks = ()
     # Checked one by one, so that aliases cannot multiply a long list.
-    for rank in require_kind(node, LIST, "rank_ids"):
+    for rank in require_list(node, "rank_ids"):
         try:
             ranks = as_ranks([*ranks, names(rank)])
         except ValueError as error:
@@ -61,7 +59,7 @@ def _ranks_and_shape(header: Header) -> tuple[Ranks, tuple[int, ...] | None]:
     ranks = _ranks(header["rank_ids"])
     if (node := header.get("shape")) is None or node.is_null():
         return ranks, None
-    if len(extents := require_kind(node, LIST, "shape")) != len(ranks):
+    if len(extents := require_list(node, "shape")) != len(ranks):
         raise node.fault(f"shape has {len(extents)} extents for the rank ids {ids_of(ranks)}")
     ranks = tuple(
         (MergedName.of(rank),) if len(rank) > 1 and extent.kind == PLAIN else rank
@@ -75,65 +73,65 @@ def _ranks_and_shape(header: Header) -> tuple[Ranks, tuple[int, ...] | None]:
 class _Pass:
     """One pass over a file. It reads the tree if the rank ids are known when that begins."""
 
-    def __init__(self, document: Document, header: Header) -> None:
+    def __init__(self, file: IO[bytes], header: Header) -> None:
         self.header = header
-        self.root: Node | None = None
         self.tree: TreeReader | None = None
-        self._nodes = Nodes(document)
+        self._document = Document(file)
         try:
-            self._file(next(document.events), document.events)
-        finally:
+            self._file(self._document.events)
+        except Fault:
             # A fault in the YAML comes first, since it may be the cause of one in the tensor.
-            deque(document.events, maxlen=0)
+            deque(self._document.events, maxlen=0)
+            raise
 
-    def _file(self, first: Event, events: Events) -> None:
-        first, events = self._nodes.opened(first, events)
-        require_kind(Node(*first), MAPPING, "the file", "tensor")
-        for key, value in self._nodes.members(events):
+    def _file(self, events: Events) -> None:
+        opened = (self._document.opened(first, events) for first in events)
+        documents = (pair for pair in opened if not Node(*pair[0]).is_null())
+        if (only := next(documents, None)) is None:
+            raise Fault("line 1: the file is empty; it needs the key 'tensor'")
+        for key, value in self._document.members(*only, "the file", ["tensor"]):
             if key == "tensor":
-                return self._tensor(*self._nodes.opened(value, events))
-            self._nodes.skip(value, events)
-        raise Node(*first).fault("the file lacks the key 'tensor'")
+                self._tensor(*self._document.opened(value, only[1]))
+            else:
+                skip(value, only[1])
+        if second := next(documents, None):
+            problem = "a second document starts here; keep one tensor in each file"
+            raise fault_at(*second[0][2:], problem)
 
     def _tensor(self, first: Event, events: Events) -> None:
-        require_kind(Node(*first), MAPPING, "tensor", "rank_ids")
-        for key, value in self._nodes.members(events):
+        for key, value in self._document.members(first, events, "tensor", ["rank_ids", "root"]):
             if key in _HEADER_KEYS:
-                self.header[key] = self._nodes.take(value, events, levels=2)
+                self.header[key] = self._document.take(value, events, levels=2)
             elif key == "root":
-                self._root(*self._nodes.opened(value, events))
+                self._root(*self._document.opened(value, events))
             else:
-                self._nodes.skip(value, events)
-        if "rank_ids" not in self.header or self.root is None:
-            key = "root" if "rank_ids" in self.header else "rank_ids"
-            raise Node(*first).fault(f"tensor lacks the key {key!r}")
+                skip(value, events)
 
     def _root(self, first: Event, events: Events) -> None:
         self.root, count = Node(*first), 0
-        require_kind(self.root, LIST, "root")
+        require_list(first, "root")
         while (item := next(events))[0] != END:
             count += 1
             if count == 1 and "rank_ids" in self.header:
-                self.tree = TreeReader(self._nodes, *_ranks_and_shape(self.header))
+                self.tree = TreeReader(self._document, *_ranks_and_shape(self.header))
                 self.tree.read(item, events)
             else:
-                self._nodes.skip(item, events)
+                skip(item, events)
         if count != 1:
             raise self.root.fault(f"root must be a list of one item, got {count}")
 
 
-def _contents(start: Callable[[], Document]) -> TensorFile:
+def _contents(file: IO[bytes]) -> TensorFile:
     header: Header = {}
-    read = _Pass(start(), header)
+    read = _Pass(file, header)
     ranks, shape = _ranks_and_shape(header)
     has_name = "name" in header and not header["name"].is_null()
     name = as_text(header["name"], "name") if has_name else ""
     default = as_value(header["default"], "default") if "default" in header else 0
     # Keys come in any order. With all of them known, a second pass reads the tree or finds a fault.
     if read.tree is None or (shape is not None and not read.tree.agrees_with(ranks, shape)):
-        read = _Pass(start(), header)
+        read = _Pass(file, header)
     assert read.tree is not None
-    assert read.root is not None
     tree, default = read.tree.finish(default, read.root)
     return TensorFile(tuple(read.tree.ranks), shape, name, default, tree)
 
@@ -147,6 +145,6 @@ def read(path: str | os.PathLike[str]) -> TensorFile:
         if source.seek(0, os.SEEK_END) > MOST_BYTES:
             raise ValueError(f"{path}: the file is larger than the limit of {MOST_BYTES:,} bytes")
         try:
-            return read_with(_contents, source)
+            return _contents(source)
         except Fault as fault:
             raise ValueError(f"{path}, {fault}") from None

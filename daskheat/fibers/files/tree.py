@@ -2,20 +2,27 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from daskheat.fibers.files.events import END, LIST, MAPPING, PLAIN, SHARED, Event, Fault, fault_at
+from daskheat.fibers.files.events import (
+    END,
+    MAPPING,
+    PLAIN,
+    SHARED,
+    Event,
+    Events,
+    fault_at,
+)
 from daskheat.fibers.files.format import MOST_ENTRIES
-from daskheat.fibers.files.nodes import Node, Nodes, as_index, as_value, require_kind
+from daskheat.fibers.files.nodes import Document, Node, as_index, as_value, require_list, skip
 from daskheat.fibers.kernels.table import GREATEST, LARGEST_COORDINATE, sort_keys
 from daskheat.fibers.kernels.trees import Level, Tree
 from daskheat.fibers.payload import needs_unsigned
 from daskheat.fibers.ranks import MergedName, Ranks, by_rank, id_of, ids_of
 
-Events = Iterator[Event]
 #: Where a list starts in its level, its length, and the coordinates below it, aliases expanded.
 _ListSpan = tuple[int, int, int]
 
@@ -68,9 +75,9 @@ class TreeReader:
     Without a shape, a rank with a list for its id takes the form of its first coordinate.
     """
 
-    def __init__(self, nodes: Nodes, ranks: Ranks, shape: tuple[int, ...] | None) -> None:
+    def __init__(self, document: Document, ranks: Ranks, shape: tuple[int, ...] | None) -> None:
         self.ranks, self.values = list(ranks), Values()
-        self._nodes = nodes
+        self._document = document
         self._shape = None if shape is None else by_rank(ranks, shape)
         self._fibers = [array("i") for _ in ranks]
         self._coords = [array("q") for _ in ranks]
@@ -107,7 +114,7 @@ class TreeReader:
         if first[0] != SHARED:
             return read(first, events, depth)
         if (key := (first[1], read.__name__, depth)) not in self._shared:
-            self._shared[key] = read(*self._nodes.opened(first, events), depth)
+            self._shared[key] = read(*self._document.opened(first, events), depth)
         return self._shared[key]
 
     def _item(self, first: Event, events: Events, depth: int) -> tuple[int, int]:
@@ -118,37 +125,25 @@ class TreeReader:
                 f"wrong depth: rank_ids {ids} need a fiber of rank {ids[depth]!r} here, "
                 f"got {Node(*first).describe()}"
             )
-        fiber = None
-        for key, value in self._nodes.members(events):
+        for key, value in self._document.members(first, events, "this item", ["fiber"]):
             if key == "fiber":
                 fiber = self._once(self._fiber, value, events, depth)
             else:
-                self._nodes.skip(value, events)
-        if fiber is None:
-            raise Node(*first).fault("this item lacks the key 'fiber'")
+                skip(value, events)
         if fiber[1] > MOST_ENTRIES:
-            raise self._too_many(first)
+            problem = f"with aliases expanded, this passes the limit of {MOST_ENTRIES:,} entries"
+            raise Node(*first).fault(problem)
         return fiber
 
-    def _too_many(self, first: Event) -> Fault:
-        problem = f"with aliases expanded, this passes the limit of {MOST_ENTRIES:,} entries"
-        return Node(*first).fault(problem)
-
     def _fiber(self, first: Event, events: Events, depth: int) -> tuple[int, int]:
-        if first[0] != MAPPING:
-            require_kind(Node(*first), MAPPING, "the fiber", "coords")
-        coords = payloads = None
-        for key, value in self._nodes.members(events):
+        for key, value in self._document.members(first, events, "a fiber", ["coords", "payloads"]):
             if key == "coords":
                 coords = self._once(self._coordinates, value, events, depth)
             elif key == "payloads":
                 read = self._items if depth + 1 < len(self.ranks) else self._values
                 payloads = self._once(read, value, events, depth)
             else:
-                self._nodes.skip(value, events)
-        if coords is None or payloads is None:
-            key = "coords" if coords is None else "payloads"
-            raise Node(*first).fault(f"the fiber lacks the key {key!r}")
+                skip(value, events)
         if coords[1] != payloads[1]:
             raise Node(*first).fault(f"the fiber has {coords[1]} coords but {payloads[1]} payloads")
         fibers = self._fibers[depth]
@@ -156,27 +151,24 @@ class TreeReader:
         return len(fibers) // 3 - 1, coords[1] * len(self.ranks[depth]) + payloads[2]
 
     def _items(self, first: Event, events: Events, depth: int) -> _ListSpan:
-        if first[0] != LIST:
-            require_kind(Node(*first), LIST, "payloads")
+        require_list(first, "payloads")
         children, below = self._children[depth], 0
         start = len(children)
         while (event := next(events))[0] != END:
             number, count = self._once(self._item, event, events, depth + 1)
             children.append(number)
-            if (below := below + count) > MOST_ENTRIES:
-                raise self._too_many(first)
+            below += count
         return start, len(children) - start, below
 
     def _value(self, first: Event, events: Events, _: int) -> Any:
-        node = self._nodes.take(first, events)
+        node = self._document.take(first, events)
         if node.kind == MAPPING and "fiber" in node.value:
             ids = ids_of(tuple(self.ranks))
             raise node.fault(f"wrong depth: rank_ids {ids} need a number here, got a fiber")
         return as_value(node, "a payload")
 
     def _values(self, first: Event, events: Events, _: int) -> _ListSpan:
-        if first[0] != LIST:
-            require_kind(Node(*first), LIST, "payloads")
+        require_list(first, "payloads")
         values, batch = self.values, self.values.batch
         start = values.stored + len(batch)
         for event in events:
@@ -191,7 +183,7 @@ class TreeReader:
         return start, values.stored + len(batch) - start, 0
 
     def _coordinate(self, first: Event, events: Events, depth: int) -> list[int]:
-        node, rank = self._nodes.take(first, events), self.ranks[depth]
+        node, rank = self._document.take(first, events), self.ranks[depth]
         if node.kind == PLAIN and len(rank) > 1 and self._shape is None and not self._coords[depth]:
             rank = self.ranks[depth] = (MergedName.of(rank),)
         parts = as_index(node, rank, "a coordinate", LARGEST_COORDINATE)
@@ -205,8 +197,7 @@ class TreeReader:
         return parts
 
     def _coordinates(self, first: Event, events: Events, depth: int) -> _ListSpan:
-        if first[0] != LIST:
-            require_kind(Node(*first), LIST, "coords")
+        require_list(first, "coords")
         coords = self._coords[depth]
         start, extent = len(coords), 0
         if len(self.ranks[depth]) == 1:
@@ -224,7 +215,7 @@ class TreeReader:
                 parts = self._once(self._coordinate, event, events, depth)
             coords.fromlist(parts)
             if places or parts <= previous:
-                places.extend(self._nodes.document.first_of(event)[2:])
+                places.extend(event[2:])
             previous = parts
         width = len(self.ranks[depth])
         if places:
@@ -238,11 +229,6 @@ def _shown(parts: Sequence[int]) -> Any:
 
 def _require_distinct(coords: "array[int]", width: int, places: "array[int]") -> None:
     """Refuse a repeated coordinate. ``places`` are the lines and columns of the last ones."""
-    # For a short list, a set is much quicker than NumPy.
-    if len(coords) < _BATCH:
-        points = set(zip(*[iter(coords)] * width, strict=True))
-        if len(points) * width == len(coords):
-            return
     rows = np.asarray(coords).reshape(-1, width)
     keys = sort_keys(rows.T)
     order = np.argsort(keys, kind="stable")

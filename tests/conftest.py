@@ -98,7 +98,7 @@ def client():
 
 @pytest.fixture
 def two_blas_threads():
-    """Two threads, set without `threadpool_limits`, which would shield them from other threads."""
+    """Set two threads in the libraries that the kernels limit, and yield their counts."""
     before = [(library, library.get_num_threads()) for library in _blas_libraries()]
     for library, _ in before:
         _set_threads(library, 2)

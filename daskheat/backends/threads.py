@@ -31,9 +31,12 @@ def _blas_libraries() -> list[LibController]:
 
 
 def _set_threads(library: LibController, count: int) -> None:
-    # From 3.8 on, threadpoolctl ignores all threads but the first to set an OpenBLAS limit.
-    # Here the last kernel to end lifts it, in whichever thread.
-    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+    # From 3.8 on, only the thread that controls OpenBLAS may set its limit. Here the last kernel
+    # to end lifts it, in whichever thread, so that control is taken and at once given up.
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
 
 
 @cache

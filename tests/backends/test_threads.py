@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import daskheat as dh
 from daskheat.backends import threads
@@ -30,6 +30,15 @@ def test_settings_survive_a_factorization_and_a_failure(two_blas_threads):
     with pytest.raises(KeyError), one_blas_thread():
         raise KeyError
     assert blas_threads() == two_blas_threads
+
+
+def test_a_kernel_has_one_thread_within_the_limits_of_another_thread(two_blas_threads):
+    with ThreadPoolExecutor(1) as pool, threadpool_limits(2, "blas"):
+        assert set(pool.submit(one_blas_thread()(blas_threads)).result()) == {1}
+        assert blas_threads() == two_blas_threads
+        # The kernel's thread is still alive, and must not have kept the control of OpenBLAS.
+        with threadpool_limits(1, "blas"):
+            assert set(blas_threads()) == {1}
 
 
 class PerThreadLibrary:

@@ -6,14 +6,13 @@ distributed's "cuda" serializer looks into plain tuples only, and a pickle goes 
 import io
 import pickle
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, on_device
-
-_WORKER_MODULE = "distributed.worker"
 
 
 class _ArraysApart(cloudpickle.Pickler):
@@ -67,28 +66,15 @@ def _loads(header: dict[str, Any], frames: list[Any]) -> Any:
     return _ArraysRejoined(header["outline"], deserialize(header["arrays"], frames)).load()
 
 
-def _register_now() -> None:
-    from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
-
-    # Named tuples have no other base class, and a list of ours would miss the next one.
-    cuda_serialize.register(tuple, _dumps)
-    cuda_deserialize.register(tuple, _loads)
-
-
-class _ImportWatcher:
-    """A module finder that finds nothing, but sees when distributed is imported."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if name == _WORKER_MODULE:
-            _register_now()
-
-
 def register() -> None:
-    """Register the serializer once distributed is imported, which is too slow to do here.
+    """Register the serializer, unless that would import distributed where there is no CuPy.
 
-    A worker that runs the user's script imports daskheat first, and other workers last.
+    It cannot wait for a task: a worker may be sent a result before it has run any.
     """
-    if _WORKER_MODULE in sys.modules:
-        _register_now()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher())
+    # Importing distributed would add a sixth to the time of importing daskheat.
+    if sys.modules.get("distributed") or sys.modules.get("cupy") or find_spec("cupy"):
+        from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
+
+        # Named tuples have no other base class, and a list of ours would miss the next one.
+        cuda_serialize.register(tuple, _dumps)
+        cuda_deserialize.register(tuple, _loads)

@@ -1,6 +1,7 @@
 """Results of tasks travel between GPUs without a copy to the host."""
 
 import importlib
+import os
 import pkgutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from distributed import protocol
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
 import daskheat
+from daskheat.core import serializers
 from daskheat.linalg._lu.kernels.panels import Pending
 from tests.support.devices import STANDIN
 from tests.support.standin import DeviceArray, xp
@@ -21,6 +23,9 @@ from tests.test_every_function import CASES, CHUNKS, A, as_tuple
 
 # What distributed uses between GPUs.
 SERIALIZERS = ("cuda", "dask", "pickle")
+
+# Importing daskheat does this where CuPy is installed, but it knows nothing of the stand-in.
+serializers.register()
 
 
 @pytest.fixture
@@ -94,15 +99,44 @@ def test_other_tuples_are_pickled_as_before(value):
     assert frames == protocol.serialize(value, ["pickle"])[1]
 
 
+WORKER = """
+import pickle, sys
+import daskheat
+from distributed import protocol
+import cupy
+from daskheat.indexing.budget import Budget as Record
+
+protocol.cuda_serialize.register(cupy.ndarray, lambda array: ({}, [b"on the GPU"]))
+protocol.cuda_deserialize.register(cupy.ndarray, lambda _, frames: bytes(frames[0]))
+if sys.argv[1] == "send":
+    record = Record(*[cupy.ndarray()] * len(Record._fields))
+    pickle.dump(protocol.serialize(record, ["cuda"], "raise"), sys.stdout.buffer)
+else:
+    record = protocol.deserialize(*pickle.load(sys.stdin.buffer))
+    print(type(record) is Record, record[0].decode())
+"""
+
+
 @pytest.mark.slow
-def test_a_script_may_import_daskheat_before_distributed():
+def test_workers_that_import_daskheat_first_send_and_receive(tmp_path):
+    (tmp_path / "cupy.py").write_text("class ndarray:\n    strides = ()\n")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    message = b""
+    for role in ("send", "receive"):
+        command = [sys.executable, "-c", WORKER, role]
+        message = subprocess.check_output(command, input=message, env=env, timeout=60)
+    assert message.strip() == b"True on the GPU"
+
+
+@pytest.mark.slow
+def test_without_cupy_importing_adds_no_finder_and_leaves_distributed_out():
     code = (
-        "import sys, daskheat; assert 'distributed' not in sys.modules; "
-        "from distributed.protocol import cuda; "
-        "print(cuda.cuda_serialize.dispatch(tuple).__module__)"
+        "import sys; sys.modules['cupy'] = None; "
+        "import dask.array; finders = list(sys.meta_path); import daskheat; "
+        "print(sys.meta_path == finders, 'distributed' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60)
-    assert printed.strip() == "daskheat.core.serializers"
+    assert printed.split() == ["True", "False"]
 
 
 def test_a_worker_registers_it_by_unpickling_a_task(client):

@@ -4,7 +4,6 @@ import asyncio
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from types import FrameType
@@ -97,6 +96,17 @@ class LocalScheduler:
         return value
 
 
+async def _wait_briefly(future: Any) -> None:
+    """Wait for a future for up to `_POLL_SECONDS`.
+
+    Dask's own timeout raises an error that forms a reference cycle with all its callers' frames.
+    The workers would then keep a body's arrays until the next garbage collection.
+    """
+    waiting = asyncio.ensure_future(future.exception(asynchronous=True))
+    await asyncio.wait([waiting], timeout=_POLL_SECONDS)
+    waiting.cancel()
+
+
 class ClusterScheduler:
     """Runs graphs for a ``task`` on a worker, which hands its thread to other tasks meanwhile."""
 
@@ -126,8 +136,7 @@ class ClusterScheduler:
             self._has_seceded = True
         for future in futures:
             while not future.done() and self._task.state != "cancelled":
-                with suppress(TimeoutError):
-                    future.exception(_POLL_SECONDS)
+                self._client.sync(_wait_briefly, future)
             # This ends a cancelled task quietly. One that is still wanted starts again, which it
             # must if a value from `share` was lost with a worker.
             if future.cancelled() or self._task.state == "cancelled":

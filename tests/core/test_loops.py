@@ -1,5 +1,6 @@
 """Loops are lazy, stop when they are done, and behave like other tasks on every scheduler."""
 
+import gc
 import os
 import signal
 import threading
@@ -201,6 +202,26 @@ def test_cancelling_stops_a_loop_and_nothing_is_left(client):
     assert Event("ended", client).wait(30)
     halving(da.from_array(VALUES, (2, 3)), 5).compute()
     until(lambda: before >= set(tasks_on(client)))
+
+
+def slowly(chunk):
+    time.sleep(0.5)
+    return chunk
+
+
+def total_after_a_slow_step(x):
+    [y] = persist_together([x.map_blocks(slowly, meta=x._meta)])
+    return compute_together([y.sum()])[0]
+
+
+def test_a_slow_step_leaves_nothing_for_the_garbage_collector(client):
+    before = set(tasks_on(client))
+    client.run(gc.disable)
+    try:
+        assert loop("slow", total_after_a_slow_step, da.ones(2)).compute() == (2,)
+        until(lambda: before >= set(tasks_on(client)))
+    finally:
+        client.run(gc.enable)
 
 
 def test_a_local_scheduler_inside_a_task(client):

@@ -16,7 +16,7 @@ from daskheat import linalg
 from daskheat.backends import cuda
 from daskheat.backends.reductions import first_true, reduce_along
 from daskheat.linalg._matrix.budgets import tile_budget
-from daskheat.linalg._polar.plan import largest_leaf
+from daskheat.linalg._polar.tiles import largest_leaf
 from tests.support.devices import STANDIN
 from tests.support.replay import recording
 from tests.support.standin.calls import observing

@@ -77,6 +77,15 @@ class TestInThisMode:
             for name in ("qr", "solve", "det", "lstsq", "svd"):
                 self.check(name, x)
 
+    def test_loops_on_tiles(self, x):
+        with dask.config.set({"array.chunk-size": "128B"}), no_compute():
+            found = *dh.linalg.polar(x), *dh.linalg.svd(x, method="divide")
+            found += dh.linalg.eigh(x, method="divide")
+        assert {type(result) for result in found} == {type(x)}
+        u, h, left, s, vh, w, v = dask.compute(*found)
+        np.testing.assert_allclose([u @ h, left * s @ vh], [A, A], rtol=0, atol=1e-12)
+        np.testing.assert_allclose(np.tril(v * w @ v.T), np.tril(A), rtol=0, atol=1e-12)
+
     def test_results_share_their_tasks(self, x):
         reads = []
         counted = x.map_blocks(lambda chunk: reads.append(1) or chunk, dtype=x.dtype)

@@ -1,19 +1,23 @@
 import gc
 import time
+import weakref
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from dask.callbacks import Callback
+from daskheat.linalg._polar import qdwh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskheat import linalg
+from daskheat.core.loops import loop_arrays
+from daskheat.linalg._divide import spectrum
 from daskheat.linalg._divide.api import divide_eigh, divide_svd
-from daskheat.linalg._divide.graph import spectrum, splits, unitary
 from tests.support.counting import counting
 from tests.support.devices import NUMPY, STANDIN
-from tests.support.graphs import held_bytes
+from tests.support.graphs import held_bytes, no_compute
 from tests.support.matrices import chunk_size, norm1, roundoff, with_condition
 from tests.support.spies import calls_to
 from tests.support.strategies import FLOAT_DTYPES, chunkings, random_data, seeds
@@ -34,9 +38,10 @@ def with_eigenvalues(values):
 
 def run(func, device, a, side=N // 2, **options):
     """Call ``func`` where a task may decompose a matrix of just under twice that ``side``."""
-    with chunk_size(side * side * a.itemsize):
+    with chunk_size(side * side * a.itemsize), no_compute():
         found = func(device.array(a, side), **options)
-    return [x if x is None else device.compute(x) for x in found]
+    computed = iter(device.compute_all(*(x for x in found if x is not None)))
+    return [x if x is None else next(computed) for x in found]
 
 
 def assert_decomposes(a, left, values, right, expected):
@@ -125,28 +130,25 @@ def test_parts_without_wanted_values_are_dropped(monkeypatch, which, kept):
 
 
 def test_few_steps_and_no_task_with_the_whole_matrix(monkeypatch):
-    a, sizes, steps = hermitian(N), [], calls_to(monkeypatch, unitary, "halley_step")
+    a, sizes, steps = hermitian(N), [], calls_to(monkeypatch, qdwh, "_halley_step")
     x = NUMPY.array(a, 6).map_blocks(np.copy).persist()
     with chunk_size(36 * 8), Callback(posttask=lambda _, y, *rest: sizes.append(held_bytes(y))):
-        found = divide_eigh(x)
+        found = dask.persist(*divide_eigh(x))
     assert max(sizes) <= 4 * 36 * 8 < a.nbytes
     assert 0 < len(steps) <= 4
-    assert all(len(y.dask) == y.npartitions for y in found)
     assert_is_eigh(a, *NUMPY.compute_all(*found))
 
 
 def test_an_eigenvalue_at_the_split_makes_it_move(monkeypatch):
-    monkeypatch.setattr(splits, "_DISTANCES", (0, 0.4))
-    a, tries = (
-        np.diag(np.repeat([-1.0, 0, 1], [6, 4, 6])),
-        calls_to(monkeypatch, splits, "_try_split"),
-    )
+    monkeypatch.setattr(spectrum, "_DISTANCES", (0, 0.4))
+    a = np.diag(np.repeat([-1.0, 0, 1], [6, 4, 6]))
+    tries = calls_to(monkeypatch, spectrum, "_split_at_zero")
     assert_is_eigh(a, *run(divide_eigh, NUMPY, a))
     assert len(tries) == 2
 
 
 def test_an_inaccurate_split_is_never_used(monkeypatch):
-    monkeypatch.setattr(splits, "unitary_factor", lambda x, *args, **options: x)
+    monkeypatch.setattr(spectrum, "qdwh", lambda x, *args, **options: x)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         run(divide_eigh, NUMPY, hermitian(N))
 
@@ -160,6 +162,48 @@ def test_nan_and_infinity_are_refused(func, bad):
         run(func, NUMPY, a)
 
 
+@pytest.mark.parametrize("func", [linalg.eigh, linalg.svd])
+def test_equal_calls_have_equal_keys_and_a_lazy_input_is_computed_once(func):
+    a, calls = hermitian(N), []
+    x = da.from_array(a, 8).map_blocks(lambda y: calls.append(y) or y, meta=a[:0])
+    with chunk_size(64 * 8), no_compute():
+        found, again, fewer = (func(x, method="divide", k=k) for k in (4, 4, 3))
+    for one, same, other in zip(found, again, fewer, strict=True):
+        assert one.name == same.name != other.name
+    dask.compute(*found)
+    assert 0 < len(calls) == len(set(map(bytes, calls)))
+
+
+def test_a_block_is_freed_once_it_is_split(monkeypatch):
+    split, chunks, alive = spectrum._split_at_zero, [], []
+
+    def spy(*args):
+        alive.append(sum(chunk() is not None for chunk in chunks))
+        found = split(*args)
+        chunks.extend(weakref.ref(next(iter(x.matrix.dask.values())).value) for x in found[1])
+        return found
+
+    monkeypatch.setattr(spectrum, "_split_at_zero", spy)
+    a = with_eigenvalues(0.01 ** np.arange(N))
+    run(divide_eigh, NUMPY, a, 7, k=4, which="smallest", vectors=False)
+    assert alive[:3] == [0, 1, 1]
+
+
+def leading_vectors(x):
+    return [linalg.svd(x, k=3, method="divide").U]
+
+
+@pytest.mark.parametrize("where", ["here", pytest.param("cluster", marks=pytest.mark.slow)])
+def test_inside_another_loop(request, where):
+    if where == "cluster":
+        request.getfixturevalue("client")
+    a = with_condition((24, N), 100)
+    x = da.from_array(a, 8) + 0
+    with chunk_size(64 * 8):
+        [u] = loop_arrays("outer", leading_vectors, x, like=[x[:, :3]])
+    np.testing.assert_allclose(u.compute(), linalg.svd(a, k=3).U.compute(), rtol=0, atol=1e-13)
+
+
 @pytest.mark.slow
 def test_workers_keep_only_the_result(client):
     def held():
@@ -169,7 +213,7 @@ def test_workers_keep_only_the_result(client):
     gc.disable()
     try:
         with chunk_size(64 * 8):
-            found = divide_eigh(da.from_array(a, 8))
+            found = dask.persist(*divide_eigh(da.from_array(a, 8)))
         own, deadline = {key for x in found for key in x.dask}, time.monotonic() + 20
         while held() - before != own and time.monotonic() < deadline:
             time.sleep(0.05)

@@ -6,14 +6,13 @@ import scipy.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskheat.linalg._polar import plan
+from daskheat.linalg._polar import qdwh
 from daskheat.linalg._polar.api import polar
-from daskheat.linalg._polar.graph import iteration
 from tests.support.counting import counting
 from tests.support.devices import NUMPY, STANDIN
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import chunk_size, norm1, roundoff, with_condition
-from tests.support.spies import labels_of
+from tests.support.spies import calls_to, labels_of
 from tests.support.strategies import DTYPES, chunkings, random_data, seeds
 
 N = 10
@@ -33,7 +32,7 @@ def assert_is_polar(a, u, h):
 def on_tiles(device, a, side=N // 2):
     with chunk_size(side * side * a.itemsize), no_compute():
         found = polar(device.array(a, side))
-    assert "polar-start" in labels_of(found.U)
+    assert "polar-loop" in labels_of(found.U)
     return found
 
 
@@ -92,22 +91,30 @@ def test_a_tall_matrix_needs_no_iteration():
     a = with_condition((400, 6), 1e12)
     with chunk_size("4KiB"):
         found = polar(NUMPY.array(a, (80, -1)))
-    assert "polar-start" not in labels_of(*found)
+    assert "polar-loop" not in labels_of(*found)
     assert_is_polar(a, *NUMPY.compute_all(*found))
 
 
 @pytest.mark.parametrize("side", [2, 300, 10**6])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_steps_bring_every_value_to_one(side, dtype):
-    x = np.geomspace(plan.lowest_value(side, np.dtype(dtype)), 1, 2000)
-    for a, b, c in plan.fixed_steps(side, np.dtype(dtype)):
+    x = np.geomspace(qdwh.least_ell(side, np.dtype(dtype)), 1, 2000)
+    for _ in range(25):
+        a, b, c = qdwh.weights(min(1, x[0]), side, np.dtype(dtype))
         x = x * (a + b * x * x) / (1 + c * x * x)
         assert c * roundoff(dtype) < 1e-3
     assert abs(x - 1).max() <= 16 * roundoff(dtype)
 
 
+@pytest.mark.parametrize(("condition", "most"), [(10, 4), (1e6, 10)])
+def test_the_iteration_stops_when_it_has_converged(monkeypatch, condition, most):
+    a, steps = with_condition((N, N), condition), calls_to(monkeypatch, qdwh, "_halley_step")
+    assert_is_polar(a, *NUMPY.compute_all(*on_tiles(NUMPY, a)))
+    assert 0 < len(steps) <= most
+
+
 def test_too_few_steps_are_noticed(monkeypatch):
-    monkeypatch.setattr(iteration, "fixed_steps", lambda *args: plan.fixed_steps(*args)[-2:])
+    monkeypatch.setattr(qdwh, "_MOST_STEPS", 2)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         on_tiles(NUMPY, np.ones((N, N))).U.compute()
 

@@ -109,7 +109,7 @@ def eigh(
         ``"direct"`` hands each whole matrix to one task, whatever ``array.chunk-size`` is, and
         needs about six times its bytes. ``"randomized"`` finds ``k`` pairs of a matrix of any size
         by block Krylov iteration; one task holds its basis, of up to about ``10k + 250`` vectors.
-        ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
+        ``"divide"`` finds the whole spectrum on tiles, so no task holds the matrix.
     tol : float, "auto" or None
         The randomized method stops once every residual ``|a v - w v|`` is at most ``tol`` times
         the largest eigenvalue in size. ``"auto"`` is the square root of the dtype's epsilon,

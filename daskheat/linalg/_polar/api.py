@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from daskheat.backends import backend, chunks
+from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import require_known_chunks
 from daskheat.core.kinds import keeps_kind
@@ -15,10 +18,8 @@ from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import r_chunks, within_limit
-from daskheat.linalg._polar.graph.iteration import lazy_unitary_factor
-from daskheat.linalg._polar.graph.tiles import in_tiles, near_one
-from daskheat.linalg._polar.kernels import polar_stack, require_finite
-from daskheat.linalg._polar.plan import largest_leaf
+from daskheat.linalg._polar.qdwh import polar_of_triangle
+from daskheat.linalg._polar.tiles import in_tiles, largest_leaf, normalized, not_finite, scaled_back
 from daskheat.linalg._qr.api import qr
 
 
@@ -29,15 +30,32 @@ class PolarResult(NamedTuple):
     H: Any
 
 
+def _require_finite(place: Place, matrices: Chunk) -> None:
+    require_dense_chunk(matrices)
+    finite = namespace(matrices).isfinite(matrices).all(axis=(-2, -1))
+    if not bool(finite.all()):
+        raise not_finite(place.name(~finite))
+
+
+@one_blas_thread()
+def _polar_by_svd(matrices: Chunk) -> tuple[Chunk, Chunk]:
+    if not matrices.size:
+        return matrices.copy(), chunks.adjoint(matrices) @ matrices
+    u, s, vh = backend(matrices).svd(matrices, compute_uv=True)
+    # Adding half of H to its adjoint makes the result exactly Hermitian.
+    half = (chunks.adjoint(vh) * (s / 2)[..., None, :]) @ vh
+    return u @ vh, half + chunks.adjoint(half)
+
+
 def _in_one_task(place: Place, a: Array, budget: Budget) -> list[Array]:
     m, n = a.shape[-2:]
     results = [((m, n), a.dtype), ((n, n), a.dtype)]
-    return map_stacks("polar", polar_stack, [], [a], results, budget, place, require_finite)
+    return map_stacks("polar", _polar_by_svd, [], [a], results, budget, place, _require_finite)
 
 
 def _polar_matrix(place: Place, a: Array) -> list[Array]:
     (m, n), budget = a.shape, tile_budget(a.dtype, a)
-    # The task returns two matrices.
+    # The task returns both U and H, so each may have only half as many entries as a leaf.
     largest = largest_leaf(budget) ** 2 // 2
     if m == n and n * n <= largest:
         return _in_one_task(place, a, budget)
@@ -45,9 +63,9 @@ def _polar_matrix(place: Place, a: Array) -> list[Array]:
     if r.size <= largest:
         w, h = _in_one_task(place, r, budget)
     else:
-        r = in_tiles(r, budget)
-        w = lazy_unitary_factor(near_one(place, r)[0])
-        h = hermitian(matmul(adjoint(w), r))
+        r, exponent = normalized(place, in_tiles(r, budget))
+        w, h = polar_of_triangle(r)
+        h = scaled_back(h, exponent)
     u = matmul(q, w)
     return [adjoint(u), hermitian(matmul(u, a))] if m < n else [u, h]
 
@@ -68,7 +86,8 @@ def polar(a: Any) -> PolarResult:
     many and depends on the chunks.
 
     A QR factorization reduces ``a`` to a triangle of side ``min(m, n)``. If that fits a task, its
-    SVD gives the factors. Otherwise the dynamically weighted Halley iteration does, on tiles.
+    SVD gives the factors. Otherwise the dynamically weighted Halley iteration does, on tiles,
+    and stops when it has converged.
 
     Parameters
     ----------

@@ -133,7 +133,7 @@ def svd(
         that, whatever ``array.chunk-size`` is, and needs about nine times its bytes.
         ``"randomized"`` finds the leading ``k`` of a matrix of any size by block Krylov iteration;
         one task holds its basis, of up to about ``10k + 250`` vectors of the shorter side.
-        ``"divide"`` finds the whole spectrum on tiles, and computes at the call.
+        ``"divide"`` finds the whole spectrum on tiles, so no task holds the matrix.
     tol : float, "auto" or None
         The randomized method stops once every residual ``|aᴴu - s v|`` is at most ``tol`` times
         the largest value. ``"auto"`` is the square root of the dtype's epsilon, and also gets

@@ -24,10 +24,11 @@ from benchmarks.workers import copy_to, running_on, worker_processes
 
 
 def jobs(options: Options) -> Iterator[Job]:
-    """Yield the three jobs."""
-    m, n, points, side = options.scaled(20_000, 4_000, 10_000, 4_096)
+    """Yield the four jobs."""
+    m, n, points, fewer, side = options.scaled(20_000, 4_000, 10_000, 6_000, 4_096)
     yield Job(f"leading 20 of {m}x{n}, values 1/sqrt(i)", partial(_leading, m, n))
     yield Job(f"leading 10 of an RBF kernel, {points}x{points}", partial(_kernel, points))
+    yield Job(f"spare passes, RBF kernel, {fewer}x{fewer}", partial(_spare_passes, fewer))
     yield Job(f"eigh {side}x{side}", partial(_whole, side))
 
 
@@ -36,10 +37,12 @@ def _persisted(a: np.ndarray, chunks: Any) -> da.Array:
 
 
 @contextmanager
-def _on_processes(x: da.Array, call: Callable[[da.Array], Any], error: Any) -> Iterator[Contender]:
+def _on_processes(
+    x: da.Array, call: Callable[[da.Array], Any], error: Any, *targets: Target
+) -> Iterator[Contender]:
     with worker_processes(2) as client:
         remote, context = copy_to(client, x), partial(running_on, client)
-        yield Contender("daskheat, processes", lambda: call(remote), error, context)
+        yield Contender("daskheat, processes", lambda: call(remote), error, context, targets)
 
 
 @contextmanager
@@ -56,7 +59,7 @@ def _leading(m: int, n: int) -> Iterator[list[Contender]]:
     def error(found: Any) -> dict[str, float]:
         return {"error": float(abs(np.sort(found[1])[::-1] / values[:20] - 1).max())}
 
-    with _on_processes(x, ours, error) as remote:
+    with _on_processes(x, ours, error, Target("vs scikit-learn", ">=", 1, 2)) as remote:
         floors = [Target("vs ARPACK", ">=", 1), Target("error", "<", 1e-10)]
         yield [
             Contender("daskheat, threads", partial(ours, x), error, targets=floors),
@@ -69,10 +72,32 @@ def _leading(m: int, n: int) -> Iterator[list[Contender]]:
         ]
 
 
+def _rbf_kernel(n: int) -> np.ndarray:
+    points = np.random.default_rng(0).standard_normal((n, 3))
+    return np.exp(-cdist(points, points, "sqeuclidean") / 2)
+
+
+@contextmanager
+def _spare_passes(n: int) -> Iterator[list[Contender]]:
+    with worker_processes(2) as client:
+        x, context = (
+            copy_to(client, _persisted(_rbf_kernel(n), n // 4)),
+            partial(running_on, client),
+        )
+
+        def allowing(passes: int) -> Any:
+            return dask.compute(*dh.linalg.eigh(x, k=10, method="randomized", passes=passes))
+
+        floor = Target("vs 8 passes", ">=", 1 / 1.2, 1 / 1.05)
+        yield [
+            Contender("256 passes", partial(allowing, 256), context=context, targets=[floor]),
+            Contender("8 passes", partial(allowing, 8), context=context, peer=True),
+        ]
+
+
 @contextmanager
 def _kernel(n: int) -> Iterator[list[Contender]]:
-    points = np.random.default_rng(0).standard_normal((n, 3))
-    a = np.exp(-cdist(points, points, "sqeuclidean") / 2)
+    a = _rbf_kernel(n)
     x, values = _persisted(a, n // 4), eigsh(a, 10, which="LA")[0]
 
     def ours(z: da.Array) -> Any:
@@ -81,7 +106,7 @@ def _kernel(n: int) -> Iterator[list[Contender]]:
     def error(found: Any) -> dict[str, float]:
         return {"error": float(abs(found[0] - values).max() / values[-1])}
 
-    with _on_processes(x, ours, error) as remote:
+    with _on_processes(x, ours, error, Target("vs eigsh", ">=", 0.7, 1.5)) as remote:
         yield [
             Contender(
                 "daskheat, threads", partial(ours, x), error, targets=[Target("vs eigsh", ">=", 1)]

@@ -67,8 +67,8 @@ def _decaying(a: da.Array) -> da.Array:
     return a / np.sqrt(np.arange(1, a.shape[1] + 1))
 
 
-def _leading(a: da.Array) -> da.Array:
-    return dh.linalg.svd(a, k=20, method="randomized").Vh
+def _leading(a: da.Array, k: int = 20, passes: int | None = None) -> da.Array:
+    return dh.linalg.svd(a, k=k, method="randomized", passes=passes).Vh
 
 
 def _vector_error(a: da.Array, vh: da.Array) -> float:
@@ -179,6 +179,19 @@ CASES = [
             prepare=_decaying,
         )
         for title, persisted in [("leading 20", True), ("leading 20, not persisted,", False)]
+    ),
+    Case(
+        "spare passes, leading 1",
+        (40_960, 4_096),
+        (2_048, 4_096),
+        [
+            Way(
+                "daskheat", partial(_leading, k=1), [Target("vs 4 passes", ">=", 1 / 1.2, 1 / 1.05)]
+            ),
+            Way("4 passes", partial(_leading, k=1, passes=4), peer=True),
+        ],
+        _vector_error,
+        prepare=lambda a: a + 1,
     ),
     Case("streamed R", *_TALL, [Way("daskheat", _R, _spills(0))], _r_error, persisted=False),
     Case(

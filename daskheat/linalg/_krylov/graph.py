@@ -86,11 +86,12 @@ class Pass:
             tiles = enumerate(self._read(band, groups[0]) for band in bands)
             return [self._add("pass", (i,), passes.gram_share, tile) for i, tile in tiles]
         images = [self._images(band, groups) for band in bands]
-        return [
-            self._add("pass", (i, j), passes.adjoint_share, images[i], self._read(band, x), x.start)
-            for j, x in enumerate(groups)
-            for i, band in enumerate(bands)
-        ]
+        tiles = (
+            (y, self._read(band, x), x.start)
+            for x in groups
+            for y, band in zip(images, bands, strict=True)
+        )
+        return [self._add("pass", (i,), passes.adjoint_share, *x) for i, x in enumerate(tiles)]
 
     def _hermitian_shares(self) -> list[TaskRef]:
         """Add the products with ``A``, given its lower triangle."""
@@ -109,6 +110,9 @@ class Pass:
             return graph.add(f"{self._label}-sum", index, passes.merge_shares, *shares)
 
         found = self._gram_shares() if self._problem.is_squared else self._hermitian_shares()
+        # On a cluster even an alias is a task, and would delay every pass.
+        if len(found) <= _FAN_IN:
+            return graph.results(f"{self._label}-pass", len(found))
         for i, part in enumerate(few := reduce_tree(found, _FAN_IN, merge, leave=_FAN_IN)):
             graph.alias(label, (i,), part)
         return graph.results(label, len(few))

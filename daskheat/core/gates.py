@@ -7,6 +7,8 @@ from dask.base import tokenize
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
+from daskheat.core.recovery import GuardedLayer
+
 Key = tuple[Any, ...]
 
 
@@ -60,7 +62,7 @@ class Groups(NamedTuple):
         return [*set(reads), *roots] if 1 < len(set(reads)) < len(reads) else []
 
 
-class GatedLayer(MaterializedLayer):
+class GatedLayer(GuardedLayer):
     """Tasks whose ``groups`` wait at gates, which a slice of the result does not have to pass."""
 
     def __init__(self, tasks: dict[Key, Any], groups: Groups) -> None:

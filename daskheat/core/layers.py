@@ -10,6 +10,7 @@ from dask.task_spec import Alias
 
 from daskheat.core.adapter import Array, Results
 from daskheat.core.gates import GatedLayer, Groups, Key
+from daskheat.core.recovery import GuardedLayer
 
 
 class Layers:
@@ -65,6 +66,8 @@ class Layers:
                 dependencies.update(sources[layer].dependencies)
             elif layer not in layers:
                 reads = {homes.get(n) or self.layer_of(n) for n in self._reads[layer]}
-                layers[layer], dependencies[layer] = self._tasks[layer], reads - {layer}
+                tasks = self._tasks[layer]
+                layers[layer] = tasks if isinstance(tasks, GatedLayer) else GuardedLayer(tasks)
+                dependencies[layer] = reads - {layer}
                 waiting += dependencies[layer]
         return HighLevelGraph(layers, dependencies)

@@ -12,6 +12,8 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
+from dask.highlevelgraph import MaterializedLayer
+
 _guarded: WeakSet[Any] = WeakSet()
 
 
@@ -26,6 +28,14 @@ def guard_clusters() -> None:
             _guarded.add(client)
             # Building a graph must not wait for a scheduler, nor fail with one that is gone.
             client.loop.add_callback(_register, client)
+
+
+class GuardedLayer(MaterializedLayer):
+    """Tasks that guard the clusters when they are sent, as they may be older than the client."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        guard_clusters()
+        return super().__reduce_ex__(protocol)
 
 
 async def _register(client: Any) -> None:

@@ -7,7 +7,6 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from daskheat.linalg._polar import qdwh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ from daskheat import linalg
 from daskheat.core.loops import loop_arrays
 from daskheat.linalg._divide import spectrum
 from daskheat.linalg._divide.api import divide_eigh, divide_svd
+from daskheat.linalg._polar import qdwh
 from tests.support.counting import counting
 from tests.support.devices import NUMPY, STANDIN
 from tests.support.graphs import held_bytes, no_compute

@@ -29,6 +29,15 @@ def test_only_the_outermost_pause_restores_the_setting(enabled):
     assert gc.isenabled() == enabled
 
 
+def test_a_pause_that_begins_as_another_ends_leaves_the_collector_on(monkeypatch):
+    # The other thread's pause ends just after this one has read the setting.
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: bool(gc.enable()))
+        with pausing_gc():
+            pass
+    assert gc.isenabled()
+
+
 def test_an_error_restores_the_setting(enabled):
     with pytest.raises(KeyError), pausing_gc():
         raise KeyError

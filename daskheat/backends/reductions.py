@@ -53,3 +53,10 @@ def first_true(mask: Chunk) -> Chunk:
     xp, length = namespace(mask), mask.shape[-1]
     # A row without any True gives the length, which wraps to argmax's 0.
     return reduce_along(xp.where(mask, xp.arange(length), length), "min", -1) % length
+
+
+def squared_norms(x: Chunk) -> Chunk:
+    """Return the sums of ``|x|²`` along the first axis."""
+    if _needs_two_stages(x, 0):
+        return reduce_along(abs(x) ** 2, "sum")
+    return namespace(x).einsum("i...,i...->...", x, x.conj() if x.dtype.kind == "c" else x).real

@@ -1,6 +1,7 @@
-"""Dask's ``rechunk``, made exact for empty chunks and safe for every chunk type. Internal."""
+"""Dask's ``rechunk``, made exact for empty chunks and safe for every chunk type."""
 
 import math
+from collections.abc import Iterator
 from itertools import product
 
 import dask
@@ -12,8 +13,7 @@ from daskheat.core.adapter import Array, block_of, meta_like, meta_of, with_meta
 from daskheat.core.arguments import as_choice, require_known_chunks
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.workers import computing_client, current_workers
-from daskheat.indexing.cuts import Chunks, Sizes, edges, spans
-from daskheat.indexing.pieces import boxes, cover
+from daskheat.indexing.cuts import Chunks, Sizes, edges
 
 # P2P has a fixed cost: tasks beat it at 2 x 2 pieces, tie at 8 x 8, and lose from 12 x 12.
 _P2P_MIN_PIECES = 144
@@ -26,7 +26,13 @@ _P2P_BUFFER_BYTES = 2**30
 def rechunk_exactly(x: Array, chunks: Chunks, method: str | None = None) -> Array:
     """Return a new array object that holds ``x`` in exactly ``chunks``."""
     if method is not None:
-        _check_method(x, method)
+        as_choice(method, "method", ("tasks", "p2p"))
+    if method == "p2p" and not _p2p_can_move(x):
+        kind = type(meta_of(x))
+        raise TypeError(
+            f"method='p2p' needs plain NumPy chunks, but x has {kind.__module__}."
+            f"{kind.__qualname__}; use method='tasks' or leave it out"
+        )
     if chunks == x.chunks:
         # Item assignment works in place, so the caller must not get x itself.
         return x.copy()
@@ -35,12 +41,12 @@ def rechunk_exactly(x: Array, chunks: Chunks, method: str | None = None) -> Arra
         require_known_chunks(x, "x")
         return empty_array(x, chunks)
     # Neither rechunk's planner nor P2P is reliable with empty chunks, so they see none.
-    source = _change_empty_chunks(x, _without_empty(x.chunks))
+    source = _cut(x, _without_empty(x.chunks))
     target = _without_empty(chunks)
     method = method or _choose_method(source, target)
-    if method == "tasks" and all(map(_only_cuts, source.chunks, target)):
-        return _change_empty_chunks(_cut(source, target), chunks)
-    return _change_empty_chunks(source.rechunk(target, method=method), chunks)
+    if method != "tasks" or not all(map(_only_cuts, source.chunks, target)):
+        x = source.rechunk(target, method=method)
+    return _cut(x, chunks)
 
 
 def in_one_chunk(x: Array) -> Array:
@@ -54,17 +60,37 @@ def _only_cuts(old: Sizes, new: Sizes) -> bool:
 
 @pausing_gc()
 def _cut(x: Array, chunks: Chunks) -> Array:
-    """Cut each new chunk out of an old one, in one task; ``rechunk`` would take two."""
+    """Return ``x`` in ``chunks`` that each lie within an old one, or are empty.
+
+    Each takes one task, where ``rechunk`` would take two.
+    """
     if chunks == x.chunks:
         return x
     graph = Graph([x], chunks)
-    axes = [
-        [piece for run in spans(new) for piece in cover(bounds, run.start, run.stop)]
-        for bounds, new in zip(map(edges, x.chunks), chunks, strict=True)
-    ]
-    for index, (place, part, _) in zip(np.ndindex(*map(len, chunks)), boxes(axes), strict=True):
-        graph.add("rechunk-cut", index, getitem, block_of(x, *place), part)
+    for index, parts in zip(
+        np.ndindex(*map(len, chunks)), product(*map(_parts, x.chunks, chunks)), strict=True
+    ):
+        position, slices = zip(*parts, strict=True)
+        if all(part == slice(None) for part in slices):
+            graph.alias("rechunk-cut", index, block_of(x, *position))
+        else:
+            graph.add("rechunk-cut", index, getitem, block_of(x, *position), slices)
     return with_meta(graph.array("rechunk-cut", chunks, meta_like(x)), meta_of(x))
+
+
+def _parts(old: Sizes, new: Sizes) -> Iterator[tuple[int, slice]]:
+    """Yield for each new chunk of an axis the number of an old one, and the slice to take."""
+    filled = [number for number, size in enumerate(old) if size]
+    done, start = 0, 0
+    for size in new:
+        if not size:
+            # Cut from a neighbour, it has the right fill value and any unknown extents.
+            yield filled[done if start else max(done - 1, 0)], slice(0)
+            continue
+        number, stop = filled[done], start + size
+        # An unknown size is NaN, and counts as the whole chunk.
+        yield number, slice(start, stop) if size < old[number] else slice(None)
+        done, start = (done, stop) if stop < old[number] else (done + 1, 0)
 
 
 def empty_array(like: Array, chunks: Chunks) -> Array:
@@ -75,15 +101,6 @@ def empty_array(like: Array, chunks: Chunks) -> Array:
     for index, shape in zip(np.ndindex(*map(len, chunks)), product(*chunks), strict=True):
         graph.add("empty-chunk", index, empty_tile, meta, shape)
     return graph.array("empty-chunk", chunks, meta)
-
-
-def _check_method(x: Array, method: str) -> None:
-    if as_choice(method, "method", ("tasks", "p2p")) == "p2p" and not _p2p_can_move(x):
-        kind = type(meta_of(x))
-        raise TypeError(
-            f"method='p2p' needs plain NumPy chunks, but x has {kind.__module__}."
-            f"{kind.__qualname__}; use method='tasks' or leave it out"
-        )
 
 
 def _p2p_can_move(x: Array) -> bool:
@@ -111,27 +128,3 @@ def _count_pieces(old: Sizes, new: Sizes) -> int:
 
 def _without_empty(chunks: Chunks) -> Chunks:
     return tuple(tuple(filter(None, sizes)) for sizes in chunks)
-
-
-def _change_empty_chunks(x: Array, chunks: Chunks) -> Array:
-    """Return ``x`` in ``chunks``, which differ from its own only by empty ones."""
-    if chunks == x.chunks:
-        return x
-    graph = Graph([x], chunks)
-    sources = product(*map(_nearest_filled, x.chunks, chunks))
-    blocks = zip(np.ndindex(*map(len, chunks)), product(*chunks), sources, strict=True)
-    for index, shape, place in blocks:
-        source = block_of(x, *place)
-        if all(shape):
-            graph.alias("resplit", index, source)
-        else:
-            # Cut from a neighbour, it has the right fill value and any unknown extents.
-            nothing = tuple(slice(None if size else 0) for size in shape)
-            graph.add("resplit", index, getitem, source, nothing)
-    return with_meta(graph.array("resplit", chunks, meta_like(x)), meta_of(x))
-
-
-def _nearest_filled(old: Sizes, new: Sizes) -> list[int]:
-    """Return the old position of each new chunk; for an empty one, that of a neighbour."""
-    filled = [position for position, size in enumerate(old) if size]
-    return [filled[max(seen - 1, 0)] for seen in edges(size != 0 for size in new)[1:]]

@@ -2,7 +2,7 @@
 
 from daskheat.linalg._cholesky.api import CholeskyFactorization, cholesky, cholesky_factor
 from daskheat.linalg._eigh.api import eigh, eigvalsh
-from daskheat.linalg._lstsq.api import lstsq
+from daskheat.linalg._lstsq import lstsq
 from daskheat.linalg._lu.api import LUFactorization, det, inv, lu_factor, slogdet, solve
 from daskheat.linalg._matmul.api import gram, matmul
 from daskheat.linalg._polar.api import polar

@@ -18,7 +18,7 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
-from daskheat.linalg._qr.kernels.gram import is_in_range, sound_cholesky
+from daskheat.linalg._qr.kernels.cholesky_qr import checked_cholesky, is_in_range
 
 _SLAB_CELLS, _FEWEST_ROWS = 2**17, 512
 # A sample has so many rows for each column or component, and pays in a tile so many times taller.
@@ -141,7 +141,7 @@ def _guided(slabs: _Slabs) -> Chunk | None:
     guide = _with_unit_diagonal_where(is_constant, rough.T)
     gram = slabs.gram(_solver(guide))
     is_constant &= gram.diagonal() == 0
-    lower = sound_cholesky(gram + xp.diag(is_constant))
+    lower = checked_cholesky(gram + xp.diag(is_constant))
     return None if lower is None else (guide @ lower).T * ~is_constant
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.heap import reusing_slabs
-from daskheat.backends.reductions import reduce_along
+from daskheat.backends.reductions import reduce_along, squared_norms
 from daskheat.linalg._matrix.kernels.regions import Region
-from daskheat.linalg._regress.kernels.summaries import squared_norms
 
 _SLAB_CELLS, _FEWEST_ROWS = 2**17, 16
 

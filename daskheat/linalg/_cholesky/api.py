@@ -1,20 +1,77 @@
 """The Cholesky factorization."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
-from daskheat.core.adapter import Array
-from daskheat.core.kinds import keeps_kind, kind_met
+from daskheat.core.adapter import Array, Kind
+from daskheat.core.kinds import keeps_kind, kind_met, note_kind
 from daskheat.core.rechunk import empty_array
-from daskheat.linalg._cholesky.factorization import CholeskyFactorization
-from daskheat.linalg._cholesky.graph import tiled_cholesky
+from daskheat.display.cards import cholesky_card
+from daskheat.linalg._cholesky.graph import tiled_cholesky, tiled_slogdet
 from daskheat.linalg._cholesky.kernels import cholesky_stack
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.budgets import tile_budget
-from daskheat.linalg._matrix.factorizations import as_one_square
+from daskheat.linalg._matrix.factorizations import (
+    SlogdetResult,
+    as_one_square,
+    as_right_side,
+    empty_slogdet,
+)
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, working_dtype
+from daskheat.linalg._triangular.api import solve_triangular
 
-__all__ = ["CholeskyFactorization", "cholesky", "cholesky_factor"]
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CholeskyFactorization:
+    """The Cholesky factor of a positive definite matrix, as `cholesky_factor` returns it.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        ``(n, n)``, the shape of the matrix.
+    """
+
+    #: L, in square tiles.
+    _factor: Array
+    shape: tuple[int, int]
+    _kind: Kind | None
+
+    def __repr__(self) -> str:
+        dtype, grid = self._factor.dtype, " x ".join(map(str, self._factor.numblocks))
+        return f"CholeskyFactorization(shape={self.shape}, dtype={dtype}, tiles={grid})"
+
+    def _repr_html_(self) -> str:
+        return cholesky_card(self._factor.chunks, str(self._factor.dtype))
+
+    @keeps_kind
+    def solve(self, b: Any) -> Array:
+        """Return x with ``a @ x = b``, in ``b``'s chunks. ``b`` is a vector or matrix of n rows.
+
+        It takes 2n² flops a column. A ``b`` of a wider dtype gives an x of that dtype, with the
+        accuracy of the factor's.
+        """
+        note_kind(self._kind)
+        factor = self._factor
+        half = solve_triangular(factor, as_right_side(factor, b), lower=True)
+        if factor.dtype.kind != "c":
+            return solve_triangular(factor, half, lower=True, trans="T")
+        # Conjugating both sides of the system avoids a conjugate copy of L.
+        return solve_triangular(factor, half.conj(), lower=True, trans="T").conj()
+
+    @keeps_kind
+    def slogdet(self) -> SlogdetResult:
+        """Return the determinant's sign, which is 1, and its logarithm, as `slogdet` does."""
+        note_kind(self._kind)
+        factor = self._factor
+        return SlogdetResult(*tiled_slogdet(factor)) if factor.size else empty_slogdet(factor)
+
+    def persist(self, **kwargs: Any) -> "CholeskyFactorization":
+        """Compute the factor, and return a factorization that keeps it.
+
+        It takes a little over half the memory of the matrix. Keywords go to `dask.persist`.
+        """
+        return replace(self, _factor=self._factor.persist(**kwargs))
 
 
 @keeps_kind
@@ -59,7 +116,8 @@ def cholesky(a: Any, *, upper: bool = False) -> Array:
         return empty_array(a.astype(dtype), a.chunks)
     if upper:
         return cholesky(a.swapaxes(-1, -2)).swapaxes(-1, -2)
-    n, budget = a.shape[-1], tile_budget(dtype, a)
+    n = a.shape[-1]
+    budget = tile_budget(dtype, a)
     if is_small_batch(a.shape, n * n, budget):
         results, place = [((n, n), dtype)], Place.of(a.shape)
         (factor,) = map_stacks("cholesky", cholesky_stack, [dtype], [a], results, budget, place)

@@ -1,59 +1,70 @@
-"""The tasks of a left-looking tiled Cholesky factorization."""
+"""The tasks of a left-looking tiled Cholesky factorization.
 
-from typing import Any
+For each column j of tiles, ``L_jj`` is the Cholesky factor of ``A_jj - Σ L_jk L_jkᴴ``, and below it
+``L_ij = (A_ij - Σ L_ik L_jkᴴ) L_jj⁻ᴴ``, with the sums over k < j. Buttari, Langou, Kurzak and
+Dongarra, "A class of parallel tiled linear algebra algorithms for multicore architectures",
+Parallel Computing 35 (2009).
+"""
 
 import numpy as np
 
 from daskheat.core.adapter import Array, List, TaskRef, block_of, meta_like
 from daskheat.core.graph import Graph
+from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
-from daskheat.linalg._cholesky.kernels import (
-    diagonal_tile,
-    log_share,
-    lower_tile,
-    repeated_zero,
-    sign_of,
-    total_of,
-)
+from daskheat.linalg._cholesky import kernels
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import within_limit
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
-from daskheat.linalg._triangular.plan import cholesky_runs, diagonal_tiles
+from daskheat.linalg._triangular.plan import diagonal_tiles, update_runs
+
+
+def _lookahead_runs(i: int, j: int, side: int, budget: Budget) -> list[range]:
+    """Return the `update_runs` of tile (i, j) of a Cholesky factor.
+
+    All later work waits for the diagonal tile and the one below it. So their last tasks do only
+    what must wait for the newest result.
+
+    >>> _lookahead_runs(3, 3, 2, Budget(4)), _lookahead_runs(4, 3, 2, Budget(4))
+    ([range(0, 2), range(2, 3)], [range(0, 3), range(3, 3)])
+    """
+    early = j - (i == j)
+    if i > j + 1 or early < 1:
+        return update_runs(j, side, budget)
+    return [*update_runs(early, side, budget), range(early, j)]
 
 
 def tiled_cholesky(place: Place, a: Array, *, kept: bool = False) -> list[Array]:
     """Return L of one matrix, in its chunks.
 
-    If it is to be ``kept``, it stays in its tiles, and those of zeros take no memory.
+    If it is to be ``kept``, it stays in its tiles, and those above the diagonal take no memory.
     """
     dtype = working_dtype(a)
     budget = tile_budget(dtype, a)
-    chunks, a = within_limit(a.chunks, budget), without_thin_chunks(a)
+    chunks = within_limit(a.chunks, budget)
+    a = without_thin_chunks(a)
     sizes = diagonal_tiles(a.chunks[0], budget)
-    graph, tiles = (
-        Graph([a], "cholesky", None if kept else chunks, sizes, budget, place),
-        spans(sizes),
-    )
+    tiles = spans(sizes)
+    graph = Graph([a], "cholesky", None if kept else chunks, sizes, budget, place)
     strips = Strip.of(graph, "cholesky", [a], sizes, dtype)
     factor: list[list[TaskRef]] = [[] for _ in tiles]  # The finished tiles of each row of L.
     for j, strip in enumerate(strips):
         for i in range(j, len(tiles)):
-            runs = cholesky_runs(i, j, max(sizes), budget)
+            runs = _lookahead_runs(i, j, max(sizes), budget)
             for run in runs:
-                spec, *refs = strip.read([tiles[i]])
-                row, last = List(*(factor[i][k] for k in run)), run is runs[-1]
-                work: tuple[Any, ...]
+                is_last = run is runs[-1]
+                tile = List(*strip.read([tiles[i]]))
+                row_i = List(*(factor[i][k] for k in run))
+                label = "cholesky-factor" if i == j else "cholesky-panel"
+                key = label if is_last else "cholesky-update", (i, j, run.start)
                 if i == j:
-                    label, work = (
-                        "cholesky-factor",
-                        (diagonal_tile, place, spec, List(*refs), row, last),
-                    )
+                    result = graph.add(*key, kernels.diagonal_tile, place, tile, row_i, is_last)
                 else:
-                    above = List(*(factor[j][k] for k in run)), factor[j][j] if last else None
-                    label, work = "cholesky-panel", (lower_tile, spec, List(*refs), row, *above)
-                result = graph.add(label if last else "cholesky-update", (i, j, run.start), *work)
+                    row_j = List(*(factor[j][k] for k in run))
+                    l_jj = factor[j][j] if is_last else None
+                    result = graph.add(*key, kernels.lower_tile, tile, row_i, row_j, l_jj)
                 strip.write([tiles[i]], result)
             factor[i].append(result)
         strip.write([range(tiles[j].start)], None)
@@ -64,7 +75,7 @@ def tiled_cholesky(place: Place, a: Array, *, kept: bool = False) -> list[Array]
         if j <= i:
             graph.alias("cholesky-kept", (i, j), factor[i][j])
         else:
-            graph.add("cholesky-kept", (i, j), repeated_zero, meta, (sizes[i], sizes[j]))
+            graph.add("cholesky-kept", (i, j), kernels.repeated_zero, meta, (sizes[i], sizes[j]))
     return [graph.array("cholesky-kept", (sizes, sizes), meta)]
 
 
@@ -72,11 +83,8 @@ def tiled_slogdet(factor: Array) -> list[Array]:
     """Return the sign and the logarithm of the determinant of ``L Lᴴ``, for L in square tiles."""
     graph = Graph([factor], "cholesky-slogdet")
     tiles = (block_of(factor, k, k) for k in range(factor.numblocks[0]))
-    shares = [graph.add("cholesky-logs", (k,), log_share, tile) for k, tile in enumerate(tiles)]
-    sign, real = factor.dtype, np.finfo(factor.dtype).dtype
-    graph.add("slogdet-sign", (), sign_of, sign, *shares)
-    graph.add("slogdet-log", (), total_of, real, *shares)
-    return [
-        graph.array("slogdet-sign", (), meta_like(factor)),
-        graph.array("slogdet-log", (), meta_like(factor, real)),
-    ]
+    logs = [graph.add("cholesky-logs", (k,), kernels.log_det, tile) for k, tile in enumerate(tiles)]
+    both = graph.add("cholesky-slogdet", (0,), kernels.slogdet_of, factor.dtype, *logs)
+    real = np.finfo(factor.dtype).dtype
+    parts = {"slogdet-sign": ((), factor.dtype), "slogdet-log": ((), real)}
+    return graph.parts(both, parts, factor)

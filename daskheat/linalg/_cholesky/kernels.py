@@ -1,6 +1,7 @@
 """The tasks of a Cholesky factorization. None uses what lies above the diagonal."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, column_major_copy
+from daskheat.linalg._matrix.kernels.tiles import build_tile, column_major_copy
 
 # From this side on, a loop over LAPACK beats NumPy's, which copies more and holds the GIL.
 _LOOP_SIDE = 128
@@ -28,8 +29,8 @@ def _factor(tile: Chunk) -> Chunk | None:
     if ops.QUEUES_WORK and (factor := ops.cholesky(tile)) is not None:
         return factor
     # Some LAPACKs take a NaN for a pivot that is not positive.
-    spoilt = xp.isnan(tile)
-    if bool(spoilt.any()) and bool((rows := xp.tril(spoilt).any(axis=1)).any()):
+    is_nan = xp.isnan(tile)
+    if bool(is_nan.any()) and bool((rows := xp.tril(is_nan).any(axis=1)).any()):
         return _factor_up_to_nan(tile, int(rows.argmax()))
     return None if ops.QUEUES_WORK else ops.cholesky(tile)
 
@@ -51,13 +52,16 @@ def _factor_up_to_nan(tile: Chunk, clean: int) -> Chunk | None:
 @one_blas_thread()
 @np.errstate(all="ignore")
 def diagonal_tile(
-    place: Place, spec: TileSpec, chunks: Sequence[Chunk], row: Sequence[Chunk], last: bool
+    place: Place, source: Sequence[Any], row: Sequence[Chunk], is_last: bool
 ) -> Chunk:
-    """Take ``L Lᴴ`` off a tile for each L in ``row``; then factor it if these are the ``last``."""
-    tile = build_tile(spec, *chunks)
+    """Subtract ``L Lᴴ`` from a tile for each L in ``row``. The tile's last task also factors it.
+
+    ``source`` holds the arguments of `build_tile`.
+    """
+    tile = build_tile(*source)
     for left in row:
         backend(tile).subtract_gram(tile, left)
-    if last and (tile := _factor(tile)) is None:
+    if is_last and (tile := _factor(tile)) is None:
         raise _not_positive_definite(place.name())
     return tile
 
@@ -65,43 +69,35 @@ def diagonal_tile(
 @one_blas_thread()
 @np.errstate(all="ignore")
 def lower_tile(
-    spec: TileSpec,
-    chunks: Sequence[Chunk],
-    row: Sequence[Chunk],
-    diagonal_row: Sequence[Chunk],
-    factor: Chunk | None,
+    source: Sequence[Any], row_i: Sequence[Chunk], row_j: Sequence[Chunk], l_jj: Chunk | None
 ) -> Chunk:
-    """Take the products of two rows of L's tiles off a tile; then divide by any ``factor``."""
-    tile = build_tile(spec, *chunks)
-    for left, right in zip(row, diagonal_row, strict=True):
+    """Subtract each ``L_ik L_jkᴴ`` from a tile. The tile's last task also solves with ``l_jj``."""
+    tile = build_tile(*source)
+    for left, right in zip(row_i, row_j, strict=True):
         backend(tile).subtract_product(tile, left, adjoint(right))
-    return tile if factor is None else backend(tile).solve_right(tile, factor)
+    return tile if l_jj is None else backend(tile).solve_right(tile, l_jj)
 
 
 def repeated_zero(like: Chunk, shape: tuple[int, int]) -> Chunk:
-    """Return a tile of zeros that holds only one, for reading."""
+    """Return a read-only tile of zeros that takes the memory of one element."""
     xp = namespace(like)
     return xp.broadcast_to(xp.zeros((), like.dtype), shape)
 
 
-def log_share(tile: Chunk) -> Chunk:
+def log_det(tile: Chunk) -> Chunk:
     """Return what a diagonal tile of L adds to the logarithm of the determinant."""
     return 2 * namespace(tile).log(tile.diagonal().real.astype(float)).sum(keepdims=True)
 
 
-def total_of(dtype: np.dtype, *shares: Chunk) -> Chunk:
-    """Add up each `log_share`."""
-    return namespace(shares[0]).concatenate(shares).sum().astype(dtype)
-
-
-def sign_of(dtype: np.dtype, *shares: Chunk) -> Chunk:
-    """Return the sign of the determinant: 1, unless it is NaN."""
-    xp, log = namespace(shares[0]), total_of(np.dtype(float), *shares)
-    return xp.where(xp.isnan(log), log, 1).astype(dtype)
+def slogdet_of(dtype: np.dtype, *logs: Chunk) -> tuple[Chunk, Chunk]:
+    """Return the sign of the determinant, which is 1 or NaN, and the sum of each `log_det`."""
+    xp = namespace(logs[0])
+    log = xp.concatenate(logs).sum()
+    return xp.where(xp.isnan(log), log, 1).astype(dtype), log.astype(np.finfo(dtype).dtype)
 
 
 def _factor_by_halves(stack: Chunk, factors: Chunk) -> int | None:
-    """Fill ``factors``, or return the number of the first matrix that has none."""
+    """Fill ``factors``, or bisect for the first matrix that has none, and return its number."""
     if len(stack) == 1:
         if (found := _factor(column_major_copy(stack[0]))) is None:
             return 0
@@ -127,6 +123,6 @@ def cholesky_stack(place: Place, dtype: np.dtype, stack: Chunk) -> tuple[Chunk]:
     flat = stack.astype(dtype, copy=False).reshape(-1, *stack.shape[-2:])
     factors = namespace(stack).empty(flat.shape, dtype)
     if len(flat) and (failed := _factor_by_halves(flat, factors)) is not None:
-        faulty = np.arange(len(flat)).reshape(stack.shape[:-2]) == failed
-        raise _not_positive_definite(place.name(faulty))
+        is_bad = np.arange(len(flat)).reshape(stack.shape[:-2]) == failed
+        raise _not_positive_definite(place.name(is_bad))
     return (factors.reshape(stack.shape),)

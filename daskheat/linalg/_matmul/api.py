@@ -17,15 +17,15 @@ from daskheat.linalg._matrix.operands import as_matrices, require_batches_broadc
 
 
 def _product(a: Array, b: Array, dtype: np.dtype) -> Array:
-    m, n, budget = a.shape[-2], b.shape[-1], tile_budget(dtype, a, b)
+    m, n = a.shape[-2], b.shape[-1]
+    budget = tile_budget(dtype, a, b)
     if math.isnan(m):
         return product_by_row_chunks(a, b, dtype)
     # One matrix that a whole batch shares only has to fit a task.
     own = [x for x in (a, b) if math.prod(x.shape[:-2]) > 1 or x.size > budget.cells] or [a, b]
     cells = max(m * n, *(math.prod(x.shape[-2:]) for x in own))
-    if is_small_batch(max(a.shape, b.shape, key=len), cells, budget) or (
-        0 in (*a.shape[:-2], *b.shape[:-2])
-    ):
+    is_empty = 0 in (*a.shape[:-2], *b.shape[:-2])
+    if is_empty or is_small_batch(max(a.shape, b.shape, key=len), cells, budget):
         results = [((m, n), dtype)]
         (c,) = map_stacks(
             "matmul", multiply_stacks, [dtype], [a, b], results, budget, shares_operands=True

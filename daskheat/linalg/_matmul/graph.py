@@ -19,7 +19,7 @@ from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._matrix.sums import add_up
 
-# A task that adds up tiles holds this many at once.
+# A term may be as large as a block, so one task adds up only this many.
 _FAN_IN = 4
 
 
@@ -42,14 +42,16 @@ def _accumulate(
 @pausing_gc()
 def tiled_product(a: Array, b: Array, dtype: np.dtype) -> Array:
     """Return ``a @ b`` for two matrices."""
-    budget, meta = tile_budget(dtype, a, b), meta_like(a, dtype)
+    budget = tile_budget(dtype, a, b)
+    meta = meta_like(a, dtype)
     chunks = result_chunks(a.chunks[0], b.chunks[1], budget)
     graph = Graph([a, b], "matmul", dtype, budget)
     left, right = (Regions(graph, x, dtype, "matmul-cut") for x in (a, b))
     if not (a.size and b.size):
         zeros = Strip(graph, "matmul", a.shape[0], range(b.shape[1]), dtype)
         return emit_matrix(graph, "matmul", [zeros], chunks, meta)
-    plan, strips = plan_product(a.chunks, b.chunks, budget), []
+    plan = plan_product(a.chunks, b.chunks, budget)
+    strips = []
     for j, columns in enumerate(spans(plan.columns)):
         strips.append(Strip(graph, "matmul", a.shape[0], columns, dtype))
         for i, rows in enumerate(spans(plan.rows)):
@@ -75,11 +77,13 @@ def product_by_row_chunks(a: Array, b: Array, dtype: np.dtype) -> Array:
 def tiled_gram(a: Array, dtype: np.dtype) -> Array:
     """Return ``aᴴa`` for a matrix, from the tiles on and below the diagonal."""
     budget, n = tile_budget(dtype, a), a.shape[1]
-    graph, meta = Graph([a], "gram", dtype, budget), meta_like(a, dtype)
+    graph = Graph([a], "gram", dtype, budget)
+    meta = meta_like(a, dtype)
     chunks = result_chunks(a.chunks[1], a.chunks[1], budget)
     if 0 in a.shape:
         return emit_matrix(graph, "gram", [Strip(graph, "gram", n, range(n), dtype)], chunks, meta)
-    plan, source = plan_gram(a.chunks, budget), Regions(graph, a, dtype, "gram-cut")
+    plan = plan_gram(a.chunks, budget)
+    source = Regions(graph, a, dtype, "gram-cut")
     tiles, down = spans(plan.columns), spans(plan.runs) or range(a.numblocks[0])
     strips = [Strip(graph, "gram", n, columns, dtype) for columns in tiles]
     for i, rows in enumerate(tiles):
@@ -95,7 +99,8 @@ def tiled_gram(a: Array, dtype: np.dtype) -> Array:
 @pausing_gc()
 def hermitian(a: Array, lower: bool = True) -> Array:
     """Return the Hermitian matrix with one triangle of ``a``, in square chunks."""
-    a, budget = a if lower else a.T.conj(), tile_budget(a.dtype, a)
+    a = a if lower else a.T.conj()
+    budget = tile_budget(a.dtype, a)
     sizes = merge(a.chunks[0], math.isqrt(tile_elements(a.size, budget.for_results)) // 2)
     chunks = result_chunks(sizes, sizes, budget)
     graph = Graph([a], "hermitian", chunks)

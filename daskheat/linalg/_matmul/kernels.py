@@ -7,8 +7,10 @@ from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_ch
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 
-# Pieces are joined to this depth, at which gemm runs at its best rate; or to so many cells.
-_DEPTH, _JOINED_CELLS = 1024, 2**18
+# Pieces are joined along the inner axis to this length, at which gemm runs at its best rate.
+_DEPTH = 1024
+# Narrow pieces are joined further, to this many cells, so that Python's overhead stays small.
+_JOINED_CELLS = 2**18
 # Up to this width a product is bound by reading its operands, and its sum costs nothing.
 _THIN = 4
 
@@ -23,16 +25,16 @@ def _steps(region: Region, side: int, copies: bool) -> list[range]:
 @np.errstate(all="ignore")
 def add_product(so_far: Chunk | None, a: Region, b: Region) -> Chunk:
     """Return ``so_far + a @ b``."""
-    tile, ops = None if so_far is None else so_far.copy(), backend(a.like)
+    tile = None if so_far is None else so_far.copy()
     in_place = a.dtype.char in "fdFD" and min(a.shape[0], b.shape[1]) > _THIN
-    # The longer operand's pieces decide the steps, so that it is not copied for the other's sake.
+    # The steps follow the larger operand's chunks, so that only the smaller one is copied.
     longer = a.transposed() if a.shape[0] > b.shape[1] else b
     for step in _steps(longer, longer.shape[1], a.is_cut(0) or b.is_cut(1)):
         left, right = a.read(None, step), b.read(step, None)
         if tile is None:
             tile = left @ right
         elif in_place:
-            ops.add_product(tile.T, right.T, left.T)
+            backend(tile).add_product(tile.T, right.T, left.T)
         else:
             tile += left @ right
     return tile
@@ -43,12 +45,10 @@ def add_product(so_far: Chunk | None, a: Region, b: Region) -> Chunk:
 def add_gram(so_far: Chunk | None, a: Region, b: Region | None = None) -> Chunk:
     """Return ``so_far + aᴴb``; without ``b``, the lower triangle of ``so_far + aᴴa``."""
     ops, shape = backend(a.like), (a.shape[1], (b or a).shape[1])
-    tile = (
-        namespace(a.like).zeros(shape, a.dtype, "F") if so_far is None else so_far.copy(order="F")
-    )
-    copies = (
-        a.is_cut(1) or a.dtype != a.like.dtype or a.dtype.kind == "c" or bool(b and b.is_cut(1))
-    )
+    xp = namespace(a.like)
+    tile = xp.zeros(shape, a.dtype, "F") if so_far is None else so_far.copy(order="F")
+    is_cut = a.is_cut(1) or (b is not None and b.is_cut(1))
+    copies = is_cut or a.dtype != a.like.dtype or a.dtype.kind == "c"
     for step in filter(None, _steps(a, max(shape), copies) if a.shape[0] else ()):
         if b is None:
             ops.add_gram(tile, adjoint(a.read(step)))

@@ -18,11 +18,14 @@ from daskheat.indexing.cuts import (
 )
 from daskheat.linalg._matrix.plan import fits
 
-# A task of fewer multiplications, or over fewer cells, costs more to schedule than to run.
-_FEWEST_PRODUCTS, _FEWEST_CELLS = 2**26, 2**20
+# A task of fewer multiplications costs more to schedule than to run.
+_FEWEST_PRODUCTS = 2**26
+# So does a task that reads fewer cells.
+_FEWEST_CELLS = 2**20
 # Products of chunks this wide run near BLAS's best rate, so joining a few would not pay.
 _WIDE_ENOUGH = 1536
-# The partial sums of a cut inner axis must be added, so it is cut only if so many times longer.
+# The partial sums of a cut inner axis must be added, so it is cut only if it is this many
+# times as long as the other two.
 _LONG_INNER = 4
 
 
@@ -32,16 +35,15 @@ class Tiling(NamedTuple):
     rows: Sizes
     columns: Sizes
     runs: Sizes
-    #: Whether the runs go side by side under a tree. Otherwise each adds to the one before.
+    #: Whether a tree adds up the runs' products. Otherwise each task adds to the one before.
     in_parallel: bool
 
 
 def _tiles(sizes: Sizes, wanted: int, worth_a_task: int) -> Sizes:
+    """Return sizes near ``wanted``. Chunks that are large enough are not joined, to save a copy."""
     pieces = subdivide(sizes, max(1, wanted))
-    is_fine = max(pieces) >= max(_WIDE_ENOUGH, wanted // 2) or max(pieces) >= max(
-        worth_a_task, 2 * _WIDE_ENOUGH
-    )
-    return merge(pieces, min(wanted, worth_a_task) if is_fine else wanted)
+    enough = min(max(_WIDE_ENOUGH, wanted // 2), max(worth_a_task, 2 * _WIDE_ENOUGH))
+    return merge(pieces, min(wanted, worth_a_task) if max(pieces) >= enough else wanted)
 
 
 def plan_product(a: Chunks, b: Chunks, budget: Budget) -> Tiling:
@@ -57,9 +59,8 @@ def plan_product(a: Chunks, b: Chunks, budget: Budget) -> Tiling:
         # A step of the inner axis reads the shortest chunks whole, or as much as makes gemm fast.
         step = min(k, _WIDE_ENOUGH, max(height, width), *map(max, (a[1], b[0])))
         is_large = max(height * width, max(height, width) * step) > budget.cells
-        if not is_large and (
-            count >= budget.threads or height * depth * width < 2 * _FEWEST_PRODUCTS
-        ):
+        is_tiny = height * depth * width < 2 * _FEWEST_PRODUCTS
+        if not is_large and (count >= budget.threads or is_tiny):
             break
         if not is_large and depth > _LONG_INNER * max(height, width):
             depth = ceil_div(depth, 2)
@@ -69,7 +70,7 @@ def plan_product(a: Chunks, b: Chunks, budget: Budget) -> Tiling:
             width = ceil_div(width, 2)
     rows = _tiles(a[0], height, ceil_div(_FEWEST_CELLS, k + width))
     columns = _tiles(b[1], width, ceil_div(_FEWEST_CELLS, k + height))
-    # A chunk comes whole unless a task needs less than a quarter of it.
+    # A task fetches a whole chunk unless it needs less than a quarter of it.
     fetched = sum(
         max(tile, max(own) if 4 * tile > max(own) else 0)
         for tile, own in ((max(rows), a[0]), (max(columns), b[1]))
@@ -96,7 +97,7 @@ def plan_gram(chunks: Chunks, budget: Budget) -> Tiling:
 
 
 def _cut_further(sizes: Sizes, longest: int) -> Sizes:
-    """Keep the cuts, and regular sizes regular; the latter where both cannot be had."""
+    """Cut chunks to ``longest``. Regular ones stay regular, even if their old cuts must move."""
     if max(sizes) <= longest or not is_regular(sizes):
         return subdivide(sizes, longest)
     divisors = (size for size in range(longest, longest // 4, -1) if sizes[0] % size == 0)

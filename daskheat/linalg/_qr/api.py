@@ -22,11 +22,11 @@ from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks
 from daskheat.linalg._qr.graph.caqr import QRFactorization, factorize, form_q, padded_r
 from daskheat.linalg._qr.graph.tsqr import TSQR
-from daskheat.linalg._qr.kernels.stacks import qr_stack
+from daskheat.linalg._qr.kernels.householder import qr_stack
 from daskheat.linalg._qr.plan import TSQR_ASPECT, qr_tiles, widest_tsqr_q
 from daskheat.tiles.square_diag_tiles import SquareDiagTiles
 
-# A matrix of this many times more columns than rows counts as wide.
+# With this many times as many columns as rows, forming the small Q pays.
 _WIDE = 4
 # The chunks of a factor that is cut out of one tile are this wide or more, to keep them few.
 _NARROWEST_CHUNK = 512
@@ -98,7 +98,9 @@ def _in_stacks(a: Array, mode: str, budget: Budget) -> list[Array]:
 def _qr_matrix(
     a: Array, algorithm: Algorithm, mode: str, tiles: tuple[Sizes, Sizes] | None
 ) -> list[Array]:
-    (m, n), budget = a.shape, tile_budget(working_dtype(a), a)
+    """Return R of one matrix, after Q unless the ``mode`` is ``"r"``."""
+    m, n = a.shape
+    budget = tile_budget(working_dtype(a), a)
     if algorithm is Algorithm.WHOLE:
         *whole_q, r = _in_stacks(a, mode, budget)
         tile = max(min(map(max, a.chunks)), _NARROWEST_CHUNK)
@@ -175,7 +177,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     algorithm = choose_algorithm(a.chunks, budget, mode, tiles is not None)
     if algorithm is Algorithm.STACK:
         *q, r = _in_stacks(a, mode, budget)
-        q, r = [with_chunks(x, -2, a.chunks[-2]) for x in q], with_chunks(r, -1, a.chunks[-1])
+        q = [with_chunks(x, -2, a.chunks[-2]) for x in q]
+        r = with_chunks(r, -1, a.chunks[-1])
     else:
         *q, r = map_matrices(lambda _, matrix: _qr_matrix(matrix, algorithm, mode, tiles), a)
     *q, r = (in_chunks(x, [a], x.chunks[-2:], budget) for x in (*q, r))

@@ -19,7 +19,6 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._regress.graph import fit_columns
 from daskheat.linalg._regress.kernels.fits import Model
-from daskheat.linalg._regress.kernels.summaries import require_weights
 
 
 class RegressionResult(NamedTuple):
@@ -32,7 +31,8 @@ class RegressionResult(NamedTuple):
 
 
 def _checked(weights: Chunk) -> Chunk:
-    require_weights(weights)
+    if not bool(((weights >= 0) & (weights < np.inf)).all()):
+        raise ValueError("weights must be finite and not negative; a weight of 0 leaves a row out")
     return weights
 
 
@@ -56,7 +56,7 @@ def as_weights(weights: Any, a: Array, name: str = "weights") -> Array:
         raise ValueError(f"{name} must have one entry for each row, got shape {array.shape}")
     _require_same_rows(a, array, name)
     if in_host_memory(weights):
-        require_weights(np.asarray(weights))
+        _checked(np.asarray(weights))
     return array.map_blocks(_checked, meta=meta_like(array))[:, None]
 
 

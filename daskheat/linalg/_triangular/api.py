@@ -82,7 +82,9 @@ def solve_triangular(
     >>> dh.linalg.solve_triangular([[2, 0], [1, 4]], [2, 9], lower=True).compute()
     array([1., 2.])
     """
-    given, (a, b), trans = a, as_system(a, b), _as_trans(trans)
+    given = a
+    a, b = as_system(a, b)
+    trans = _as_trans(trans)
     dtype, batch = working_dtype(a, b), batch_chunks([b, a])
     unchecked = [a] if lower is None and not in_host_memory(given) else []
     if lower is None and not unchecked:
@@ -98,14 +100,9 @@ def solve_triangular(
     (n, k), budget = columns.shape[-2:], tile_budget(dtype, a, b)
     if is_small_batch(max(a.shape, b.shape, key=len), n * max(n, k), budget):
         options, results = [dtype, lower, unit, bool(unchecked)], [((n, k), dtype)]
+        place = Place.of(a.shape)
         (x,) = map_stacks(
-            "triangular",
-            substitute_stack,
-            options,
-            [a, columns],
-            results,
-            budget,
-            Place.of(a.shape),
+            "triangular", substitute_stack, options, [a, columns], results, budget, place
         )
     else:
         solve = partial(tiled_substitution, lower=lower, unit=unit)

@@ -1,4 +1,7 @@
-"""The tasks of tiled substitution."""
+"""The tasks of block substitution: ``X_i = A_ii⁻¹ (B_i - Σ A_ik X_k)``, over the X_k solved so far.
+
+Golub and Van Loan, Matrix Computations, 4th edition, section 3.1.
+"""
 
 from functools import cache
 from itertools import product
@@ -16,22 +19,23 @@ from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._triangular.kernels import eliminate, refuse_lower, sides_of_tile, substitute
 from daskheat.linalg._triangular.plan import diagonal_tiles, solution_strips, update_runs
 
-# On a cluster, only chunks smaller than this are brought together to be looked at.
-_FEWEST_CELLS = 2**18
+# On a cluster, the check joins chunks only up to this size, since they must travel for it.
+_JOINED_CELLS = 2**18
 
 
 def _side_check(place: Place, a: Array) -> Array:
     """Return a 1 x 1 array that raises when computed, if ``a`` is lower triangular.
 
-    The tile where substitution starts is looked at first. Mostly it has an entry above the
-    diagonal, and then the tasks of all others return at once.
+    The tile where substitution starts is checked first. It usually has an entry above the
+    diagonal, and the tasks of all other tiles then return at once.
     """
     cells = tile_elements(a.size, tile_budget(working_dtype(a), a))
-    cells = cells if computing_client() is None else min(cells, _FEWEST_CELLS)
+    cells = cells if computing_client() is None else min(cells, _JOINED_CELLS)
     widths = merge(a.chunks[1], cells // max(a.chunks[0]))
     heights = merge(a.chunks[0], cells // max(widths))
     graph = Graph([a], "triangular-side", place, heights, widths)
-    source, found = Regions(graph, a, a.dtype), list[TaskRef]()
+    source = Regions(graph, a, a.dtype)
+    found: list[TaskRef] = []
     for rows, columns in product(spans(heights)[::-1], spans(widths)[::-1]):
         work = source.read(rows, columns), rows.start - columns.start, found[0] if found else None
         found.append(graph.add("triangular-look", (len(found),), sides_of_tile, *work))
@@ -44,12 +48,13 @@ def tiled_substitution(
 ) -> list[Array]:
     """Return the solution of one system, in ``b``'s chunks.
 
-    If ``a`` as the user gave it is still ``unchecked``, the finished blocks wait for its
-    `_side_check`. If the substitution waited, all chunks of ``a`` would be in memory at once.
+    ``unchecked`` is ``a`` as the user gave it, if that needs a `_side_check`. Only the finished
+    blocks wait for the check: if the substitution did, all of ``a`` would be in memory at once.
     """
     dtype = working_dtype(a, b)
     budget = tile_budget(dtype, a, b)
-    chunks, a, b = within_limit(b.chunks, budget), without_thin_chunks(a), without_thin_chunks(b)
+    chunks = within_limit(b.chunks, budget)
+    a, b = without_thin_chunks(a), without_thin_chunks(b)
     sizes = diagonal_tiles(a.chunks[0], budget, b.shape[1])
     widths = solution_strips(b.chunks, max(sizes), budget)
     graph = Graph([a, b], "triangular", lower, unit, chunks, sizes, widths, budget, place)

@@ -12,55 +12,58 @@ from daskheat.linalg._matrix.kernels.places import Place, lstsq_advice
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import build_tile, read_tile
 
+# The check reads this many cells at a time, since it can usually stop after the first few.
 _SLAB_CELLS = 2**15
 
 
-def _filled_sides(matrices: Chunk, offset: int = 0) -> Chunk:
+def _nonzero_sides(matrices: Chunk, offset: int = 0) -> Chunk:
     """Tell whether each matrix has entries above, and below, its diagonal number ``offset``."""
-    xp, filled = namespace(matrices), matrices != 0
+    xp = namespace(matrices)
+    filled = matrices != 0
     sides = xp.triu(filled, offset + 1), xp.tril(filled, offset - 1)
     return xp.stack([side.any(axis=(-2, -1)) for side in sides])
 
 
 def sides_of_tile(tile: Region, offset: int, known: Chunk | None) -> Chunk:
-    """Return `_filled_sides`, but stop once an entry above the diagonal is found or ``known``."""
+    """Return `_nonzero_sides`, but stop once an entry above the diagonal is found or ``known``."""
     if known is not None and bool(known[0]):
         return known
     ops, (m, n) = backend(tile.like), tile.shape
-    height, sides = ops.slab(max(1, _SLAB_CELLS // n), m), namespace(tile.like).zeros(2, bool)
+    height = ops.slab(max(1, _SLAB_CELLS // n), m)
+    sides = namespace(tile.like).zeros(2, bool)
     for rows in tile.steps(0, height, height):
-        sides |= _filled_sides(tile.read(rows), offset + rows.start)
+        sides |= _nonzero_sides(tile.read(rows), offset + rows.start)
         if not ops.QUEUES_WORK and sides[0]:
             break
     return sides
 
 
 def refuse_lower(place: Place, *parts: Chunk) -> Chunk:
-    """Raise for a matrix that is lower triangular, given the `_filled_sides` of its parts."""
+    """Raise for a matrix that is lower triangular, given the `_nonzero_sides` of its parts."""
     above, below = namespace(parts[0]).stack(parts).any(axis=0)
-    if bool((faulty := below & ~above).any()):
+    if bool((is_lower := below & ~above).any()):
         raise ValueError(
-            f"{place.name(faulty)} is lower triangular, but solve_triangular uses the upper "
+            f"{place.name(is_lower)} is lower triangular, but solve_triangular uses the upper "
             "triangle by default, and so only its diagonal; pass lower=True, with trans='C' to "
             "solve with its adjoint, or lower=False if you mean the upper triangle"
         )
-    return faulty[..., None, None]
+    return is_lower[..., None, None]
 
 
 def require_not_lower(place: Place, matrices: Chunk) -> None:
     """Refuse whole matrices that are lower triangular."""
     if not matrices.diagonal(1, -2, -1).any(axis=-1).all():
-        refuse_lower(place, _filled_sides(matrices))
+        refuse_lower(place, _nonzero_sides(matrices))
 
 
-def _is_faulty(matrices: Chunk, unit: bool) -> bool:
+def _is_lower_or_singular(matrices: Chunk, unit: bool) -> bool:
     """Tell whether any matrix is lower triangular or singular, waiting for a GPU only once."""
-    above, below = _filled_sides(matrices)
+    above, below = _nonzero_sides(matrices)
     singular = (matrices.diagonal(0, -2, -1) == 0).any() & (not unit)
     return bool(singular | (below & ~above).any())
 
 
-def _require_regular(place: Place, triangles: Chunk, first_row: int = 0) -> None:
+def _require_nonsingular(place: Place, triangles: Chunk, first_row: int = 0) -> None:
     zeros = triangles.diagonal(0, -2, -1) == 0
     if bool(zeros.any()):
         name, row = place.name(zeros.any(axis=-1)), int(zeros.argmax()) % zeros.shape[-1]
@@ -73,9 +76,9 @@ def _require_regular(place: Place, triangles: Chunk, first_row: int = 0) -> None
 @one_blas_thread()
 @np.errstate(all="ignore")
 def eliminate(rhs: Sequence[Any], row: Sequence[Sequence[Any]], solved: Sequence[Chunk]) -> Chunk:
-    """Return ``rhs`` less each tile of ``row`` times its ``solved`` one.
+    """Return ``B_i - Σ A_ik X_k``, for the tiles A_ik in ``row`` and the ``solved`` X_k.
 
-    ``rhs`` and the tiles of ``row`` each come as a `TileSpec` followed by its chunks.
+    B_i, which is ``rhs``, and each A_ik come as the arguments of `build_tile`.
     """
     tile = build_tile(*rhs)
     for pieces, x in zip(row, solved, strict=True):
@@ -98,7 +101,7 @@ def substitute(
     """`eliminate`, then solve with the ``diagonal`` tile, which starts at ``first_row``."""
     triangle = read_tile(*diagonal)
     if not unit:
-        _require_regular(place, triangle, first_row)
+        _require_nonsingular(place, triangle, first_row)
     return backend(triangle).solve_left(
         triangle, eliminate(rhs, row, solved), lower=lower, unit=unit
     )
@@ -112,15 +115,15 @@ def substitute_stack(
     """Solve with each triangle of a stack. The batch axes broadcast."""
     require_dense_chunk(a, "a")
     require_dense_chunk(b, "b")
-    a, (n, k) = a.astype(dtype, copy=False), b.shape[-2:]
+    a = a.astype(dtype, copy=False)
     # Where the side is checked, the lower triangle is used only if the user's was transposed.
     given = a.swapaxes(-1, -2) if lower else a
-    if not (checks_side and backend(a).QUEUES_WORK) or _is_faulty(given, unit):
+    if not (checks_side and backend(a).QUEUES_WORK) or _is_lower_or_singular(given, unit):
         if checks_side:
             require_not_lower(place, given)
         if not unit:
-            _require_regular(place, a)
+            _require_nonsingular(place, a)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    x = namespace(b).empty((*batch, n, k), dtype)
+    x = namespace(b).empty((*batch, *b.shape[-2:]), dtype)
     x[...] = b
     return (backend(b).solve_stack(a, x, lower=lower, unit=unit),)

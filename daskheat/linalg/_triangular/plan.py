@@ -6,12 +6,15 @@ from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, regroup, subdivide
 from daskheat.linalg._matrix.plan import GPU_PANEL_WIDTH, tile_elements
 
-# Products of narrower tiles fall short of BLAS's best rate, and wider ones gain nothing.
-_NARROWEST, _WIDEST = 512, 2048
+# Products of narrower tiles fall short of BLAS's best rate.
+_NARROWEST = 512
+# Wider tiles are no faster, and give fewer tasks to run in parallel.
+_WIDEST = 2048
 # The number of tasks is cubic in the tiles a side, so wider tiles keep it to this many.
 _TILES_A_SIDE = 16
 # So many tiles for each thread keep them all busy.
 _TILES_A_THREAD = 18
+# A task applies this many updates to its tile. More would lengthen the critical path.
 _LONGEST_RUN = 4
 # With no more columns than this on the right, reading the matrix is all the work.
 _FEW_COLUMNS = 16
@@ -25,15 +28,16 @@ def diagonal_tiles(chunks: Sizes, budget: Budget, columns: int | None = None) ->
     >>> diagonal_tiles((600, 0, 100, 100, 1500), Budget(2**24, threads=2))
     (600, 200, 500, 500, 500)
     """
-    n, widest = sum(chunks), max(1, isqrt(budget.cells))
-    shared = int(n / sqrt(_TILES_A_THREAD * budget.threads))
+    n = sum(chunks)
+    widest = max(1, isqrt(budget.cells))
+    for_threads = int(n / sqrt(_TILES_A_THREAD * budget.threads))
     if budget.takes_whole(n * n):
         return (n,)
     if budget.on_gpu:
-        return regroup(chunks, min(widest, max(GPU_PANEL_WIDTH, shared)))
+        return regroup(chunks, min(widest, max(GPU_PANEL_WIDTH, for_threads)))
     if columns is not None and columns <= _FEW_COLUMNS:
         return merge(subdivide(chunks, widest), min(widest, _NARROWEST))
-    wanted = min(widest, max(_NARROWEST, min(_WIDEST, shared), n // _TILES_A_SIDE))
+    wanted = min(widest, max(_NARROWEST, min(_WIDEST, for_threads), n // _TILES_A_SIDE))
     pieces: list[int] = []
     for size in chunks:
         pieces += [size] if size <= min(widest, 3 * wanted // 2) else subdivide([size], wanted)
@@ -46,15 +50,16 @@ def solution_strips(chunks: Chunks, side: int, budget: Budget) -> Sizes:
     >>> solution_strips(((4096,), (512, 512)), 512, Budget(2**24, threads=2))
     (512, 512)
     """
-    (m, k), shared = map(sum, chunks), ceil_div(sum(chunks[1]), budget.threads)
+    m, k = map(sum, chunks)
+    per_thread = max(_NARROWEST, ceil_div(k, budget.threads))
     widest = max(side, tile_elements(m * k, budget) // side)
-    return regroup(chunks[1], widest if budget.on_gpu else min(widest, max(_NARROWEST, shared)))
+    return regroup(chunks[1], widest if budget.on_gpu else min(widest, per_thread))
 
 
 def update_runs(count: int, side: int, budget: Budget, columns: int | None = None) -> list[range]:
     """Share a tile's ``count`` updates among tasks; the last one also finishes the tile.
 
-    Each task copies the tile, so it applies several. More would lengthen the critical path.
+    Each task copies the tile, so it applies several.
 
     >>> update_runs(0, 2, Budget(4)), update_runs(6, 2, Budget(4))
     ([range(0, 0)], [range(0, 4), range(4, 6)])
@@ -65,18 +70,3 @@ def update_runs(count: int, side: int, budget: Budget, columns: int | None = Non
     # An update reads two tiles. The task also holds its own twice, a diagonal one, and scratch.
     length = int(max(1, min(longest, budget.room / (2 * side**2 * budget.itemsize) - 2)))
     return [range(count)[k : k + length] for k in range(0, count or 1, length)]
-
-
-def cholesky_runs(i: int, j: int, side: int, budget: Budget) -> list[range]:
-    """Return the `update_runs` of tile (i, j) of a Cholesky factor.
-
-    All later work waits for the diagonal tile and the one below it. So their last tasks do only
-    what must wait for the newest result.
-
-    >>> cholesky_runs(3, 3, 2, Budget(4)), cholesky_runs(4, 3, 2, Budget(4))
-    ([range(0, 2), range(2, 3)], [range(0, 3), range(3, 3)])
-    """
-    early = j - (i == j)
-    if i > j + 1 or early < 1:
-        return update_runs(j, side, budget)
-    return [*update_runs(early, side, budget), range(early, j)]

@@ -1,32 +1,58 @@
-"""CAQR: Householder QR on tiles, with a tree in each panel; and products with its implicit Q.
+"""CAQR: Householder QR on tiles, and products with its implicit Q.
 
-TSQR and CAQR are from Demmel, Grigori, Hoemmen and Langou, report UCB/EECS-2008-89.
+Each panel of columns is factored by a tree of small QRs, as in TSQR, and their reflectors are
+applied to the later columns. The order here is left-looking: a strip of columns gets the updates
+of all earlier panels, and is then factored. Demmel, Grigori, Hoemmen and Langou,
+"Communication-optimal parallel and sequential QR and LU factorizations", SIAM J. Sci. Comput. 34
+(2012).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from math import isqrt
 from typing import Any
 
-from daskheat.core.adapter import Array, Results, block_of, meta_like, persist_together
+from daskheat.backends.chunks import Chunk
+from daskheat.backends.copies import take
+from daskheat.core.adapter import (
+    Array,
+    List,
+    Results,
+    TaskRef,
+    block_of,
+    inline,
+    meta_like,
+    persist_together,
+)
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import in_kind, keeps_kind, note_kind
+from daskheat.core.rounds import Rounds
 from daskheat.display.cards import qr_card
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, Sizes, cut_evenly
+from daskheat.indexing.cuts import Chunks, Sizes, cut_evenly, spans
 from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.tiles import (
+    build_tile,
+    copy_tile,
+    identity,
+    join_columns,
+    read_tile,
+)
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks, within_limit
 from daskheat.linalg._matrix.strips import Strip, add_blocks, emit_matrix
-from daskheat.linalg._qr.graph.sweeps import (
-    Sweeps,
-    diagonal_sizes,
-    factor_panel,
-    project,
-    q_strips,
+from daskheat.linalg._qr.kernels import householder
+from daskheat.linalg._qr.plan import (
+    QRPanel,
+    leading_rows,
+    panels,
+    qr_tiles,
+    strip_sizes,
+    updates,
+    works_in_rounds,
 )
-from daskheat.linalg._qr.plan import QRPanel, panels, qr_tiles, strip_sizes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,25 +121,79 @@ class QRFactorization:
         return multiply(self, b, b.chunks, adjoint=adjoint)
 
 
-@pausing_gc()
-def multiply(factors: QRFactorization, b: Array, chunks: Chunks, *, adjoint: bool = False) -> Array:
-    """Return Q or Qᴴ times the matrix ``b``, with rows of zeros below it if it is short."""
-    dtype, (rows, columns) = working_dtype(factors._r, b), factors._tiles
-    budget = factors._budget.of(dtype.itemsize)
-    sizes = strip_sizes(b.shape[1], rows, max(columns), budget) or (0,)
-    label = "qr-apply-qh" if adjoint else "qr-apply-q"
-    b = without_thin_chunks(b)
-    graph = Graph([factors._reflectors, b], label, chunks, sizes, budget)
-    strips = Strip.of(graph, "qr", [b], sizes, dtype)
-    reflectors = partial(block_of, factors._reflectors)
-    with Sweeps(graph, label, reflectors, factors._panels, budget) as sweeps:
-        for strip in strips:
-            strip.extend(factors.shape[0])
-            if b.size:
-                (sweeps.multiply_qh if adjoint else sweeps.multiply_q)(strip)
-    return emit_matrix(
-        graph, "qr-product", strips, within_limit(chunks, budget), meta_like(b, dtype)
-    )
+class _Updates(Rounds):
+    """Adds the tasks, called ``label``, that multiply strips by the Q or Qᴴ of some panels.
+
+    ``reflector`` gives the task with the `Reflector` of a node, by its number.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        label: str,
+        reflector: Callable[[int], TaskRef],
+        plan: list[QRPanel],
+        budget: Budget,
+    ) -> None:
+        super().__init__(graph, label, works_in_rounds(plan, budget))
+        self._plan, self._budget = plan, budget
+        # All strips share each list of reflectors, which takes as much memory as a task.
+        self._reflectors = cache(lambda numbers: List(*map(reflector, numbers)))
+
+    def apply_qh(self, strip: Strip, panels: int | None = None) -> None:
+        """Multiply by Qᴴ: in each panel, leaves first, then up the tree.
+
+        A strip of the matrix itself gets only the ``panels`` before it, which finish rows of R.
+        """
+        graph, lookahead = self._graph, panels is not None
+        for step in updates(self._plan[:panels], self._budget, self.enabled, lookahead=lookahead):
+            reflectors = self.hold(step.round, self._reflectors(step.numbers))
+            index = step.numbers[0], strip.columns.start
+            arguments = reflectors, step.is_root, *strip.read(step.rows)
+            result = graph.add(self._label, index, householder.apply_qh, *arguments)
+            strip.write(step.rows, result)
+            if self.enabled:
+                # The finished rows are copied out, or they would keep the whole tile alive.
+                rows = range(step.rows[0].start, self._plan[step.numbers[-1]].columns.stop)
+                result = graph.add(f"{self._label}-top", index, take, result, (slice(len(rows)),))
+                strip.write([rows[: len(step.rows[0])]], result)
+            self.count(step.round, result)
+
+    def apply_q(self, strip: Strip, panels: int | None = None) -> None:
+        """Multiply by the Q of the first ``panels``, or of all. Zero tiles stay as they are."""
+        for step in reversed(updates(self._plan[:panels], self._budget, self.enabled)):
+            spec, *refs = strip.read(step.rows)
+            if refs:
+                arguments = self.hold(-step.round, self._reflectors(step.numbers)), spec, *refs
+                index = step.numbers[0], strip.columns.start
+                result = self._graph.add(self._label, index, householder.apply_q, *arguments)
+                strip.write(step.rows, result)
+                self.count(-step.round, result)
+
+    def form_q(self, m: int, sizes: Sizes, meta: Chunk) -> list[Strip]:
+        """Return Q's leading columns, in strips of ``sizes`` that begin with the panels' own."""
+        strips = [Strip(self._graph, "qr", m, x, meta.dtype) for x in spans(sizes or (0,))]
+        for j, strip in enumerate(strips if sizes else ()):
+            unit = self._graph.add("qr-unit", (j,), identity, meta, len(strip.columns))
+            strip.write([strip.columns], unit)
+            # Later panels act on rows that are still zero.
+            self.apply_q(strip, j + 1)
+        return strips
+
+
+def _diagonal_sizes(plan: list[QRPanel], m: int) -> Sizes:
+    """Return the sides of the square tiles on the diagonal."""
+    return tuple(min(panel.columns.stop, m) - panel.columns.start for panel in plan)
+
+
+def _factor_panel(graph: Graph, panel: QRPanel, strip: Strip) -> None:
+    """Add a panel's reflectors, and leave its part of R in ``strip``."""
+    for node in panel.nodes:
+        spec, *refs = strip.read(node.rows)
+        is_root = node is panel.nodes[-1]
+        result = graph.add("qr-panel", (node.number,), householder.factor, spec, is_root, *refs)
+        result = graph.add("qr-triangle", (node.number,), householder.triangle_of, result)
+        strip.write(leading_rows(node.rows, len(panel.columns)), result)
 
 
 @pausing_gc()
@@ -129,48 +209,75 @@ def factorize(
     R's chunks follow given tiles, and else ``a``'s columns. With ``whole_r`` it is one chunk.
     With ``explicit``, the columns past the leading square are multiplied by its explicit Q.
     """
-    dtype, (m, n) = working_dtype(a), a.shape
-    budget = tile_budget(dtype, a)
+    m, n = a.shape
+    meta = meta_like(a, working_dtype(a))
+    budget = tile_budget(meta.dtype, a)
     source = without_thin_chunks(a)
-    given, tiles = tiles, tiles or qr_tiles(a.chunks[0], n, budget)
+    on_tiles = tiles is not None
+    tiles = tiles or qr_tiles(a.chunks[0], n, budget)
     plan = panels(*tiles, budget)
-    graph = Graph([source], "qr", a.chunks, tiles, budget, given is None, whole_r, explicit)
-    strips = Strip.of(graph, "qr", [source], tiles[1], dtype)
-    diagonal, meta = diagonal_sizes(plan, m), meta_like(a, dtype)
-    with Sweeps(graph, "qr-update", partial(graph.ref, "qr-panel"), plan, budget) as sweeps:
+    graph = Graph([source], "qr", a.chunks, tiles, budget, on_tiles, whole_r, explicit)
+    strips = Strip.of(graph, "qr", [source], tiles[1], meta.dtype)
+    reflector = partial(graph.ref, "qr-panel")
+    with _Updates(graph, "qr-update", reflector, plan, budget) as update:
         for j, strip in enumerate(strips[: len(plan)] if explicit else strips):
-            sweeps.multiply_qh(strip, j)
+            update.apply_qh(strip, j)
             if j < len(plan):
-                factor_panel(graph, plan[j], strip)
+                _factor_panel(graph, plan[j], strip)
                 strip.write([range(strip.columns.stop, m)], None)
-    if sweeps.enabled:
+    if update.enabled:
         graph.cut_at_once(strips[0].cut_label)
+    diagonal = _diagonal_sizes(plan, m)
     if explicit:
-        q = q_strips(graph, partial(graph.ref, "qr-panel"), plan, m, diagonal, meta, budget)
-        project(graph, q, strips[len(plan) :], m, dtype)
+        with _Updates(graph, "qr-form-q", reflector, plan, budget) as update:
+            q_strips = update.form_q(m, diagonal, meta)
+        columns = [inline(read_tile, *strip.read([range(m)])) for strip in q_strips]
+        q = graph.add("qr-join", (0,), join_columns, meta.dtype, *columns)
+        for j, strip in enumerate(strips[len(plan) :]):
+            tile = inline(read_tile, *strip.read([range(m)]))
+            strip.write([range(m)], graph.add("qr-project", (j,), householder.project, q, tile))
         diagonal = (m,)
-    if given:
+    if on_tiles:
         chunks = within_limit((diagonal or (0,), tiles[1]), budget)
     elif whole_r:
         chunks = (min(m, n),), (n,)
     else:
         chunks = r_chunks(min(m, n), a.chunks, budget, max(diagonal, default=0))
-    add_blocks(graph, "qr-r", strips, chunks, meta)
-    count = sum(len(panel.nodes) for panel in plan)
-    reflectors = graph.results("qr-panel", count)
-    return QRFactorization(
-        graph.array("qr-r", chunks, meta), (m, n), reflectors, plan, tiles, budget
-    )
+    # The explicit Q's products are row-major, and `copy_tile` does not transpose them.
+    add_blocks(graph, "qr-r", strips, chunks, meta, copy_tile if explicit else build_tile)
+    reflectors = graph.results("qr-panel", sum(len(panel.nodes) for panel in plan))
+    r = graph.array("qr-r", chunks, meta)
+    return QRFactorization(r, (m, n), reflectors, plan, tiles, budget)
+
+
+@pausing_gc()
+def multiply(factors: QRFactorization, b: Array, chunks: Chunks, *, adjoint: bool = False) -> Array:
+    """Return Q or Qᴴ times the matrix ``b``, with rows of zeros below it if it is short."""
+    rows, columns = factors._tiles
+    meta = meta_like(b, working_dtype(factors._r, b))
+    budget = factors._budget.of(meta.dtype.itemsize)
+    sizes = strip_sizes(b.shape[1], rows, max(columns), budget) or (0,)
+    label = "qr-apply-qh" if adjoint else "qr-apply-q"
+    b = without_thin_chunks(b)
+    graph = Graph([factors._reflectors, b], label, chunks, sizes, budget)
+    strips = Strip.of(graph, "qr", [b], sizes, meta.dtype)
+    reflector = partial(block_of, factors._reflectors)
+    with _Updates(graph, label, reflector, factors._panels, budget) as update:
+        for strip in strips:
+            strip.extend(factors.shape[0])
+            if b.size:
+                (update.apply_qh if adjoint else update.apply_q)(strip)
+    return emit_matrix(graph, "qr-product", strips, within_limit(chunks, budget), meta)
 
 
 @pausing_gc()
 def form_q(factors: QRFactorization, matrix: Chunks, complete: bool, on_tiles: bool) -> Array:
     """Multiply out the reduced or the complete Q of a matrix with the chunks ``matrix``.
 
-    Q's columns follow the panels if the tiles were given, which ``on_tiles`` says.
+    Q's columns follow the panels if the user gave the tiles, which ``on_tiles`` says.
     """
-    (m, n), meta, budget = factors.shape, meta_like(factors._r), factors._budget
-    sizes = diagonal_sizes(factors._panels, m)
+    (m, n), budget = factors.shape, factors._budget
+    sizes = _diagonal_sizes(factors._panels, m)
     if complete and m > n:
         widest = max(strip_sizes(m - n, factors._tiles[0], max(sizes, default=1), budget))
         sizes += cut_evenly(m - n, min(widest, isqrt(budget.cells)))
@@ -179,9 +286,10 @@ def form_q(factors: QRFactorization, matrix: Chunks, complete: bool, on_tiles: b
     else:
         chunks = matrix[0], own_axis(sum(sizes), matrix[0], matrix, budget, max(sizes, default=0))
     graph = Graph([factors._reflectors], "qr-q", chunks, sizes, budget)
-    strips = q_strips(
-        graph, partial(block_of, factors._reflectors), factors._panels, m, sizes, meta, budget
-    )
+    meta = meta_like(factors._r)
+    reflector = partial(block_of, factors._reflectors)
+    with _Updates(graph, "qr-form-q", reflector, factors._panels, budget) as update:
+        strips = update.form_q(m, sizes, meta)
     return emit_matrix(graph, "qr-q", strips, chunks, meta)
 
 

@@ -1,6 +1,8 @@
 """TSQR: each block of rows is factored alone, and a tree merges the triangles.
 
 Without Q it streams, holding a few blocks and triangles at a time. The row count may be unknown.
+Demmel, Grigori, Hoemmen and Langou, "Communication-optimal parallel and sequential QR and LU
+factorizations", SIAM J. Sci. Comput. 34 (2012).
 """
 
 import math
@@ -42,8 +44,9 @@ class TSQR:
     """
 
     def __init__(self, arrays: Sequence[Array], dtype: np.dtype, *, keep_q: bool = False) -> None:
-        first, budget = arrays[0], tile_budget(dtype, *arrays)
-        n, numbers = sum(x.shape[1] for x in arrays), count()
+        first, n = arrays[0], sum(x.shape[1] for x in arrays)
+        budget = tile_budget(dtype, *arrays)
+        numbers = count()
         graph = Graph(arrays, "tsqr", dtype, budget, keep_q)
 
         def node(parts: Sequence[Any], children: Sequence[_Subtree] = ()) -> _Subtree:
@@ -81,24 +84,26 @@ class TSQR:
 
         It has the matrix's row chunks and, if their sizes are known, these ``columns``.
         """
-        given, meta = self.R if top is None else top, meta_like(self.R)
+        given = self.R if top is None else top
+        meta = meta_like(self.R)
         graph = Graph([self._nodes, given], "qr-q", top is None, columns)
         blocks, chunks = (self._rows, given.shape[1:]), (self._row_chunks, columns)
         is_final = math.isnan(sum(self._rows)) or blocks == chunks
         label = "qr-q" if is_final else "qr-expand"
+        # Going down the tree, each node multiplies by its own Q and hands each child its rows.
         start = block_of(given, 0, 0)
         waiting = [(self._tree, inline(kernels.identity_like, start) if top is None else start)]
         while waiting:
-            tree, share = waiting.pop()
+            tree, rows = waiting.pop()
             node, index = block_of(self._nodes, tree.number), (tree.number,)
             if tree.children:
-                shares = graph.add("qr-form-q", index, kernels.shares_of, node, share)
-                waiting += [(x, inline(getitem, shares, i)) for i, x in enumerate(tree.children)]
+                parts = graph.add("qr-form-q", index, kernels.expand_to_children, node, rows)
+                waiting += [(x, inline(getitem, parts, i)) for i, x in enumerate(tree.children)]
             else:  # The leaves have the first numbers.
-                graph.add(label, (*index, 0), kernels.expand, node, share)
+                graph.add(label, (*index, 0), kernels.expand, node, rows)
         if is_final:
             return graph.array(label, blocks, meta)
         strip = Strip(graph, "qr", sum(self._rows), range(given.shape[1]), meta.dtype)
-        for i, rows in enumerate(spans(self._rows)):
-            strip.write([rows], graph.ref(label, i, 0))
+        for i, run in enumerate(spans(self._rows)):
+            strip.write([run], graph.ref(label, i, 0))
         return emit_matrix(graph, "qr-q", [strip], chunks, meta)

@@ -1,4 +1,8 @@
-"""Householder QR of one tile, and products with its Q."""
+"""Householder QR of one tile or of a stack of small matrices, and products with its Q.
+
+Q is kept in the compact WY form ``I - V T Vᴴ`` of Schreiber and Van Loan, "A storage-efficient WY
+representation for products of Householder transformations", SIAM J. Sci. Stat. Comput. 10 (1989).
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.cuda import column_scales
 from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
@@ -16,6 +20,8 @@ from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, identity
 
 # A column's norm may be finite while a reflection's terms, a few times larger, are not.
 _HEADROOM = 1024.0
+# From this many elements on, a loop over our kernels beats NumPy's QR, which holds the GIL.
+_LOOP_ELEMENTS = 2**14
 
 
 class Reflector(NamedTuple):
@@ -87,6 +93,11 @@ def factor(spec: TileSpec, is_root: bool, *chunks: Chunk) -> Reflector:
     return reflector._replace(r=xp.triu(r), first_nan=first if first < r.shape[0] else None)
 
 
+def factor_tile(tile: Chunk, is_root: bool) -> Reflector:
+    """`factor` a copy of one tile."""
+    return factor(TileSpec.topped_by(tile, len(tile)), is_root, tile)
+
+
 def triangle_of(reflector: Reflector) -> Chunk:
     """Return R alone, so that V need not travel with it."""
     return reflector.r
@@ -99,14 +110,17 @@ def _blocks(reflector: Reflector, dtype: np.dtype) -> list[tuple[Chunk, Chunk]]:
     return [(v[x.start :, x.start : x.stop], t[: len(x), x.start : x.stop]) for x in runs]
 
 
-def _largest(x: Chunk) -> float:
-    # For real numbers this spares a temporary array, whose fresh pages cost more than a pass.
+def _max_abs(x: Chunk) -> float:
+    # For real numbers this avoids a temporary array, whose page faults cost more than a pass.
     return float(abs(x).max() if x.dtype.kind == "c" else max(x.max(), -x.min()))
 
 
 @contextmanager
 def _reflected_tile(spec: TileSpec, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
-    """Build a tile for `_reflect`. A GPU scales it against overflow, where a CPU looks for that."""
+    """Build a tile for `_reflect`.
+
+    A test for overflow would make the host wait for a GPU, so there the columns are always scaled.
+    """
     tile = build_tile(spec, *chunks)
     scales = column_scales(tile) if backend(tile).QUEUES_WORK and tile.size else None
     if scales is not None:
@@ -119,21 +133,21 @@ def _reflected_tile(spec: TileSpec, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
 def _reflect(tile: Chunk, v: Chunk, t: Chunk, filled: range, adjoin: bool) -> None:
     """Multiply the last rows of a tile by ``I - v t vᴴ`` or its adjoint, in place.
 
-    The tile's rows that are not ``filled`` are zero.
+    The tile's rows that are not ``filled`` are zero, and are left out of ``vᴴ tile``.
     """
     ops, top = backend(tile), len(tile) - len(v)
     rows, used = tile[top:], slice(max(0, filled.start - top), max(1, filled.stop - top))
 
-    def weights() -> Chunk:
+    def tvh_times_rows() -> Chunk:
         projected = ops.product(v[used], rows[used], adjoin_a=True)
         return ops.triangular_product(t, projected, adjoin=adjoin)
 
-    found = weights()
-    if ops.QUEUES_WORK or _largest(found) < float(np.finfo(rows.dtype).max) / _HEADROOM:
-        ops.subtract_product(rows, v, found)
+    w = tvh_times_rows()
+    if ops.QUEUES_WORK or _max_abs(w) < float(np.finfo(rows.dtype).max) / _HEADROOM:
+        ops.subtract_product(rows, v, w)
     else:
         rows /= _HEADROOM
-        ops.subtract_product(rows, v, weights())
+        ops.subtract_product(rows, v, tvh_times_rows())
         rows *= _HEADROOM
 
 
@@ -178,14 +192,40 @@ def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> 
     return tile
 
 
-def explicit_qr(tile: Chunk) -> tuple[Chunk, Chunk]:
-    """Return the reduced Q and R of a small tile."""
-    reflector = factor(TileSpec.topped_by(tile, len(tile)), True, tile)
-    unit = identity(tile, len(reflector.r))
+def explicit_qr(tile: Chunk, columns: int | None = None) -> tuple[Chunk, Chunk]:
+    """Return so many ``columns`` of a small tile's Q, by default the reduced Q, and R."""
+    reflector = factor_tile(tile, True)
+    unit = identity(tile, columns or len(reflector.r))
     return apply_q([reflector], TileSpec.topped_by(unit, len(tile)), unit), reflector.r
 
 
 @one_blas_thread()
+@np.errstate(invalid="ignore")
 def project(q: Chunk, tile: Chunk) -> Chunk:
-    """Return the adjoint of an explicit m by m Q times a tile. 2m²w flops."""
-    return backend(q).product(q, tile, adjoin_a=True)
+    """Return ``qᴴ tile``, for an explicit Q."""
+    # Chunks are mostly row-major, and a row-major result then takes half the time.
+    return adjoint(q) @ tile
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def qr_stack(mode: str, stack: Chunk) -> tuple[Chunk, ...]:
+    """Return ``(Q, R)``, or ``(R,)`` in mode ``"r"``, with R's diagonal non-negative."""
+    ops, (*batch, m, n) = backend(stack), stack.shape
+    k = min(m, n)
+    if ops.LOOPS_OVER_STACKS and m * n >= _LOOP_ELEMENTS:
+        inner = m if mode == "complete" else k
+        r = np.zeros((*batch, inner, n), stack.dtype)
+        q = [] if mode == "r" else [np.empty((*batch, m, inner), stack.dtype)]
+        for index in np.ndindex(*batch):
+            if q:
+                q[0][index], r[index][:k] = explicit_qr(stack[index], inner)
+            else:
+                r[index] = factor_tile(stack[index], True).r
+        return (*q, r)
+    *q, r = [ops.qr_stack(stack, mode)] if mode == "r" else ops.qr_stack(stack, mode)
+    signs = diagonal_signs(r)
+    ops.scale(r[..., :k, :], signs[..., None])
+    if q:
+        q[0][..., :k] *= signs[..., None, :]
+    return (*q, namespace(r).triu(r))

@@ -1,4 +1,4 @@
-"""The nodes of TSQR's tree: R alone, or R with what gives Q."""
+"""The nodes of TSQR's tree: R alone, or R with an implicit Q."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,15 +12,11 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, identity
 from daskheat.linalg._qr.kernels import householder
-from daskheat.linalg._qr.kernels.gram import gram_triangle
-from daskheat.linalg._qr.kernels.sketch import Basis, sketched_qr
-
-# The Gram shortcut pays from this width on, for tiles that are this many times as tall.
-_NARROWEST_GRAM, _GRAM_ASPECT = 16, 4
+from daskheat.linalg._qr.kernels.cholesky_qr import Basis, cholesky_qr2, sketched_qr
 
 
 class Triangle(NamedTuple):
-    """The n by n R of some ``rows``, a count. A column that held NaN or infinity is all NaN."""
+    """The n by n R of so many ``rows``. A column that held NaN or infinity is all NaN."""
 
     r: Chunk
     rows: int
@@ -31,7 +27,7 @@ def _finish(r: Chunk, sources: Sequence[Chunk]) -> Chunk:
     xp = namespace(r)
     if not bool(xp.isfinite(r).all()):
         tile = xp.concatenate([*sources, xp.zeros_like(r)])
-        return householder.factor(TileSpec.topped_by(tile, len(tile)), False, tile).r
+        return householder.factor_tile(tile, False).r
     return householder.signed_triangle(r)
 
 
@@ -39,22 +35,20 @@ def _finish(r: Chunk, sources: Sequence[Chunk]) -> Chunk:
 @np.errstate(invalid="ignore")
 @reusing_slabs()
 def triangle(tile: Chunk) -> Triangle:
-    """Reduce an m by n tile, for any m."""
+    """Return the R of an m by n tile, for any m, by the fastest method that passes its checks."""
     m, n = tile.shape
     if not tile.size:
         return Triangle(namespace(tile).zeros((n, n), tile.dtype), m)
-    ops = backend(tile)
-    tries_gram = not ops.QUEUES_WORK and n >= _NARROWEST_GRAM and m >= _GRAM_ASPECT * n
-    r = gram_triangle(tile) if tries_gram else None
+    r = cholesky_qr2(tile)
     if r is None and (found := sketched_qr(tile)):
         return Triangle(namespace(tile).triu(found[1]), m)
-    return Triangle(_finish(ops.triangle(tile) if r is None else r, [tile]), m)
+    return Triangle(_finish(backend(tile).triangle(tile) if r is None else r, [tile]), m)
 
 
 @one_blas_thread()
 @np.errstate(invalid="ignore")
 def merge_triangles(*triangles: Triangle) -> Triangle:
-    """Reduce stacked triangles. 2n³/3 flops for each after the first."""
+    """Return the R of stacked triangles. 2n³/3 flops for each after the first."""
     factors, counts = zip(*triangles, strict=True)
     r = backend(factors[0]).merge_triangles(factors) if factors[0].size else factors[0]
     return Triangle(_finish(r, factors), sum(counts))
@@ -78,7 +72,7 @@ def tall_r(root: Triangle) -> Chunk:
 
 
 class FactoredRows(NamedTuple):
-    """The QR of stacked blocks of ``heights`` rows. Without elements there is no ``q``."""
+    """The QR of stacked blocks of ``heights`` rows. ``q`` is ``None`` if they are empty."""
 
     q: householder.Reflector | Basis | None
     triangle: Triangle
@@ -96,7 +90,7 @@ def factor_rows(*parts: Chunk | Triangle) -> FactoredRows:
     elif found := sketched_qr(tile):
         q, r = found
     else:
-        reflector = householder.factor(TileSpec.topped_by(tile, len(tile)), False, tile)
+        reflector = householder.factor_tile(tile, False)
         q, r = reflector._replace(r=None), reflector.r
     return FactoredRows(q, Triangle(r, sum(rows)), tuple(map(len, blocks)))
 
@@ -107,7 +101,7 @@ def triangle_of(node: FactoredRows) -> Triangle:
 
 
 def identity_like(r: Chunk) -> Chunk:
-    """Return what `expand` turns into Q."""
+    """Return the identity, which `expand` turns into Q."""
     return identity(r, len(r))
 
 
@@ -122,7 +116,7 @@ def expand(node: FactoredRows, top: Chunk) -> Chunk:
     return householder.apply_q([q], TileSpec.topped_by(top, rows), top)
 
 
-def shares_of(node: FactoredRows, top: Chunk) -> list[Chunk]:
-    """Return the rows of `expand`'s result that belong to each of the stacked blocks."""
+def expand_to_children(node: FactoredRows, top: Chunk) -> list[Chunk]:
+    """Return the rows of `expand`'s result that belong to each of the node's children."""
     expanded = expand(node, top)
     return [expanded[rows.start : rows.stop].copy() for rows in spans(node.heights)]

@@ -1,4 +1,8 @@
-"""Coefficients and their errors, from the summary of all rows."""
+"""Coefficients and their errors, from the summary of all rows.
+
+The coefficients are ``r⁻¹ z``, and their covariance is ``σ² F Fᴴ`` with ``F = r⁻¹``. A ridge adds
+the rows ``√ridge I`` (Golub and Van Loan, Matrix Computations, 4th edition, section 6.1).
+"""
 
 from typing import NamedTuple
 
@@ -6,10 +10,11 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.reductions import squared_norms
 from daskheat.backends.threads import one_blas_thread
-from daskheat.linalg._regress.kernels.summaries import Summary, merge, squared_norms
+from daskheat.linalg._regress.kernels.summaries import Summary, merge
 
-# The fit's own rounding leaves a dependent term this far from the others' span, for its norm.
+# The fit's rounding can move a dependent term of norm 1 this far from the others' span.
 _FIT_ROUNDING = 128 * np.finfo(float).eps
 # A stored entry is off by about a fifth of its dtype's epsilon, however many rows there are. This
 # many epsilons also cover a term that was worked out from the others in several steps.
@@ -51,7 +56,7 @@ def _row_norms(matrices: Chunk) -> Chunk:
     return squared_norms(matrices.swapaxes(0, 1) / sizes) ** 0.5 * sizes
 
 
-def _rounding(design: np.dtype, ridge: float) -> float:
+def _rank_tolerance(design: np.dtype, ridge: float) -> float:
     """Return the relative distance from the other terms' span within which one is dependent."""
     # Integers are exact, and a ridge determines the coefficients whatever the terms are.
     if ridge or design.kind not in "fc":
@@ -67,23 +72,29 @@ def fit(model: Model, design: np.dtype, data: Summary, basis: Chunk) -> tuple[Ch
     ``design`` is the dtype that the terms came in. A ``basis`` multiplies the coefficients.
     """
     xp, n = namespace(data.z), len(data.z)
-    identity, system = xp.eye(n, dtype=data.z.dtype)[..., None], data
+    identity = xp.eye(n, dtype=data.z.dtype)[..., None]
+    system = data
     if model.ridge:
         system = merge(data, Summary(identity * model.ridge**0.5, xp.zeros_like(data.z), 0, 0))
-    coef, spread = _solve(system.r, system.z[:, None])[:, 0], _solve(system.r, identity)
+    coef = _solve(system.r, system.z[:, None])[:, 0]
+    f = _solve(system.r, identity)
     # Each product is a term's norm over its distance from the span of the others.
-    condition = (_row_norms(spread) * _row_norms(system.r.swapaxes(0, 1))).max(axis=0)
+    condition = (_row_norms(f) * _row_norms(system.r.swapaxes(0, 1))).max(axis=0)
     rss, dof = data.rss, data.count - float(n)
     if model.ridge:
-        rss, hat = rss + squared_norms(data.z - _times(data.r, coef)), _times(data.r, spread)
+        rss = rss + squared_norms(data.z - _times(data.r, coef))
+        # The hat matrix has the trace of hat hatᴴ.
+        hat = _times(data.r, f)
         dof = data.count - squared_norms(hat).sum(axis=0)
-        spread = _times(spread, hat.conj().swapaxes(0, 1))
-    is_fitted = (condition * _rounding(design, model.ridge) < 1) & (dof >= 0) & (data.count > 0)
+        f = _times(f, hat.conj().swapaxes(0, 1))
+    is_fitted = (
+        (condition * _rank_tolerance(design, model.ridge) < 1) & (dof >= 0) & (data.count > 0)
+    )
     is_fitted &= xp.isfinite(coef).all(axis=0)
     if basis is not None:
         basis = xp.asarray(basis)[..., None]
-        coef, spread = _times(basis, coef), _times(basis, spread)
-    stderr = _row_norms(spread) * xp.where(dof > 0, rss / dof, np.nan) ** 0.5
+        coef, f = _times(basis, coef), _times(basis, f)
+    stderr = _row_norms(f) * xp.where(dof > 0, rss / dof, np.nan) ** 0.5
     coef, stderr, rss, dof = (xp.where(is_fitted, x, np.nan) for x in (coef, stderr, rss, dof))
     real = np.finfo(model.dtype).dtype
     return coef.astype(model.dtype), stderr.astype(real), rss.astype(real), dof

@@ -1,6 +1,11 @@
 """Reducing rows of a regression to a triangle, and merging such triangles, in double precision.
 
-The targets lie along the last axis, so that each operation runs over all of them at once.
+With ``a = Q r`` and ``z = Qᴴ b``, any rows of a least-squares problem shrink to n, as in TSQR.
+A target that has missing rows needs an r of its own. That comes from CholeskyQR of the rows of Q
+that it has, or from modified Gram-Schmidt if those are ill-conditioned.
+
+The targets lie along the last axis, so that each operation runs over all of them at once. That is
+why the small factorizations are written out here: LAPACK would take a call for each target.
 """
 
 from typing import NamedTuple
@@ -10,19 +15,21 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.heap import reusing_slabs
-from daskheat.backends.reductions import reduce_along
+from daskheat.backends.reductions import reduce_along, squared_norms
 from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.linalg._matrix.kernels.regions import Region
 
-# A slab of targets, and its few copies, stay in the cache.
-_SLAB_CELLS, _NARROWEST_SLAB = 2**18, 16
-# The normal equations of orthonormal columns with gaps lose at most the inverse of this.
-_LEAST_EIGENVALUE = 1 / 16
+# A slab of targets with this many cells, and its few copies, stay in the cache.
+_SLAB_CELLS = 2**18
+# On fewer targets at a time, NumPy's inner loops would be too short.
+_NARROWEST_SLAB = 16
+# CholeskyQR is accepted if no eigenvalue of the Gram matrix is smaller, which costs four bits.
+_MIN_EIGENVALUE = 1 / 16
 
 
 class Summary(NamedTuple):
-    """Rows for which ``|b - a x|² = rss + |z - r x|²``, and the ``count`` of those that were used.
+    """A reduced form of ``count`` rows, such that ``|b - a x|² = rss + |z - r x|²`` for all x.
 
     ``r`` has shape ``(n, n, targets)``, or ``(n, n, 1)`` while all targets have the same rows.
     """
@@ -33,13 +40,8 @@ class Summary(NamedTuple):
     count: Chunk
 
 
-def squared_norms(columns: Chunk) -> Chunk:
-    """Return the sums of squared sizes along the first axis."""
-    others = columns.conj() if columns.dtype.kind == "c" else columns
-    return namespace(columns).einsum("i...,i...->...", columns, others).real
-
-
 def _padded(rows: Chunk, n: int) -> Chunk:
+    """Add rows of zeros, up to ``n``."""
     xp = namespace(rows)
     return xp.concatenate([rows, xp.zeros((n - len(rows), *rows.shape[1:]), rows.dtype)])
 
@@ -68,6 +70,7 @@ def _reduce_each(a: Chunk, b: Chunk) -> tuple[Chunk, Chunk, Chunk]:
 
 
 def _project(q: Chunk, b: Chunk) -> tuple[Chunk, Chunk]:
+    """Return z and rss for targets that share ``q``."""
     z = adjoint(q) @ b
     return z, squared_norms(b - q @ z)
 
@@ -83,44 +86,58 @@ def _cholesky(gram: Chunk) -> Chunk:
 
 
 def _project_with_gaps(q: Chunk, b: Chunk, present: Chunk) -> tuple[Chunk, ...]:
-    """Return r in terms of ``q``, z, rss, and which targets have too many gaps for this way."""
-    xp, (h, n), ones = namespace(q), q.shape, present.astype(float)
+    """CholeskyQR of the rows of ``q`` that each target has.
+
+    Return its triangle, z, rss, and which targets are too ill-conditioned for this method.
+    """
+    xp, (h, n) = namespace(q), q.shape
+    ones = present.astype(float)
     pairs = (q.conj()[:, :, None] * q[:, None]).reshape(h, n * n)
     gram = (pairs.T @ ones).reshape(n, n, -1)
-    upper, z = _cholesky(gram), adjoint(q) @ b
-    is_sound = _cholesky(gram - _LEAST_EIGENVALUE * xp.eye(n)[..., None])[-1, -1].real > 0
+    upper = _cholesky(gram)
+    is_accurate = _cholesky(gram - _MIN_EIGENVALUE * xp.eye(n)[..., None])[-1, -1].real > 0
+    # Forward substitution gives z, and back substitution the x that the residuals need.
+    z = adjoint(q) @ b
     for i in range(n):
         z[i] = (z[i] - (upper[:i, i].conj() * z[:i]).sum(axis=0)) / upper[i, i]
     x = z.copy()
     for i in reversed(range(n)):
         x[i] = (x[i] - (upper[i, i + 1 :] * x[i + 1 :]).sum(axis=0)) / upper[i, i]
-    misfit = q @ x
-    misfit *= ones
-    misfit -= b
-    return upper, z, squared_norms(misfit), ~is_sound
+    residual = q @ x
+    residual *= ones
+    residual -= b
+    return upper, z, squared_norms(residual), ~is_accurate
 
 
 def _with_gaps(a: Chunk, q: Chunk, r: Chunk, b: Chunk, present: Chunk) -> Summary:
-    xp, n, count = namespace(b), len(r), reduce_along(present, "sum")
-    upper, z, rss, is_hard = _project_with_gaps(q, b, present)
+    """Summarize targets that are zero where they are not ``present``, given ``a = q r``."""
+    xp, n = namespace(b), len(r)
+    count = reduce_along(present, "sum")
+    upper, z, rss, is_ill_conditioned = _project_with_gaps(q, b, present)
     is_empty, zero = count == 0, b.dtype.type(0)
     own = xp.where(is_empty, zero, r.T @ upper)
     found = [_padded(own, a.shape[1]), _padded(xp.where(is_empty, zero, z), a.shape[1])]
     found.append(xp.where(is_empty, 0.0, rss))
-    (hard,) = xp.nonzero(is_hard & ~is_empty)
-    for run in spans(cut_evenly(len(hard), backend(b).slab(b.shape[1] // n, len(hard)))):
-        some = hard[run.start : run.stop]
+    (left,) = xp.nonzero(is_ill_conditioned & ~is_empty)
+    for run in spans(cut_evenly(len(left), backend(b).slab(b.shape[1] // n, len(left)))):
+        some = left[run.start : run.stop]
         redone = _reduce_each(a[..., None] * present[:, None, some], b[:, some])
         for whole, part in zip(found, redone, strict=True):
             whole[..., some] = part
     return Summary(found[0], found[1], found[2], count)
 
 
-def _of_band(a: Chunk, b: Region, rows: range, roots: Chunk, used: Chunk, skipna: bool) -> Summary:
-    """Summarize some ``rows``, given the weighted design. Only those ``used`` count."""
+def _summarize_rows(
+    a: Chunk, b: Region, rows: range, roots: Chunk, used: Chunk, skipna: bool
+) -> Summary:
+    """Summarize some ``rows``, given the design times the ``roots`` of the weights.
+
+    Only the rows that are ``used`` count. ``None`` stands for no weights, and for all rows.
+    """
     xp, ops, n = namespace(a), backend(a), a.shape[1]
     q, r = ops.qr_stack(a, "reduced")
-    shared, parts = _padded(r, n)[..., None], []
+    shared = _padded(r, n)[..., None]
+    parts = []
     width = ops.slab(max(_NARROWEST_SLAB, _SLAB_CELLS // len(a)), b.shape[1])
     for columns in b.steps(1, width, width):
         slab = b.read(rows, columns).astype(a.dtype, order="C")
@@ -138,19 +155,13 @@ def _of_band(a: Chunk, b: Region, rows: range, roots: Chunk, used: Chunk, skipna
             count = xp.zeros(len(columns), int) + (len(a) if used is None else used.sum())
             parts.append(Summary(shared, _padded(z, n), rss, count))
     is_shared = all(part.r is shared for part in parts)
-    triangles = [shared] if is_shared else list(map(_own_triangles, parts))
+    triangles = [shared] if is_shared else list(map(_r_per_target, parts))
     others = list(zip(*parts, strict=True))[1:]
     return Summary(*(xp.concatenate(list(x), axis=-1) for x in (triangles, *others)))
 
 
-def _own_triangles(part: Summary) -> Chunk:
+def _r_per_target(part: Summary) -> Chunk:
     return namespace(part.r).broadcast_to(part.r, (len(part.r), *part.z.shape))
-
-
-def require_weights(weights: Chunk) -> None:
-    """Refuse weights that are negative, infinite or NaN."""
-    if not bool(((weights >= 0) & (weights < np.inf)).all()):
-        raise ValueError("weights must be finite and not negative; a weight of 0 leaves a row out")
 
 
 @one_blas_thread()
@@ -170,10 +181,12 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
     parts: list[Summary] = []
     tallest = max(4 * n, _SLAB_CELLS // max(_NARROWEST_SLAB, n * n if skipna else n))
     for rows in spans(cut_evenly(m, ops.slab(tallest, max(tallest, m // n if skipna else m)))):
-        design, roots, used = xp.asarray(a.read(rows)).astype(dtype), None, None
+        design = xp.asarray(a.read(rows)).astype(dtype)
+        roots = used = None
         if weights is not None:
             roots = xp.asarray(weights.read(rows))[:, 0] ** 0.5
-            used, design = roots > 0, design * roots[:, None]
+            used = roots > 0
+            design = design * roots[:, None]
         if skipna:
             is_whole = (design == design).all(axis=1)
             used = is_whole if used is None else used & is_whole
@@ -181,7 +194,7 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
             used = None
         if used is not None:
             design = xp.where(used[:, None], design, dtype.type(0))
-        parts = [merge(*parts, _of_band(design, b, rows, roots, used, skipna))]
+        parts = [merge(*parts, _summarize_rows(design, b, rows, roots, used, skipna))]
     return parts[0]
 
 
@@ -196,9 +209,12 @@ def merge(*parts: Summary) -> Summary:
     b = xp.concatenate([part.z for part in parts])
     if all(part.r.shape[-1] == 1 for part in parts):
         q, r = ops.qr_stack(xp.concatenate([part.r[..., 0] for part in parts]), "reduced")
-        r, (z, rss) = r[..., None], _project(q, b)
+        r = r[..., None]
+        z, rss = _project(q, b)
     else:
-        triangles, k, each = list(map(_own_triangles, parts)), b.shape[1], []
+        triangles = list(map(_r_per_target, parts))
+        k = b.shape[1]
+        each = []
         width = ops.slab(max(_NARROWEST_SLAB, _SLAB_CELLS // len(b) // len(triangles[0])), k)
         for cut in (slice(start, start + width) for start in range(0, k, width)):
             each.append(_reduce_each(xp.concatenate([x[..., cut] for x in triangles]), b[:, cut]))

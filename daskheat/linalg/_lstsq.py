@@ -1,0 +1,307 @@
+"""Least squares through QR, with NumPy's rank and minimum-norm answer.
+
+With ``A = Q R`` and ``c = Qᴴ b``, the problem shrinks to minimizing ``|c - R x|``. That is a
+triangular solve at full rank, and otherwise takes the SVD of R (Golub and Van Loan, Matrix
+Computations, 4th edition, sections 5.3 and 5.5). The three drivers differ in how they get c.
+"""
+
+import math
+from numbers import Real
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.reductions import squared_norms
+from daskheat.backends.threads import one_blas_thread
+from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like, reduce_axes
+from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
+from daskheat.core.graph import Graph, after
+from daskheat.core.kinds import keeps_kind
+from daskheat.core.rechunk import rechunk_exactly
+from daskheat.indexing.cuts import Sizes, merge, regroup, spans, subdivide
+from daskheat.linalg._matrix import operands
+from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.places import Place
+from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, column_major_copy, read_tile
+from daskheat.linalg._matrix.operands import as_matrices, without_thin_chunks, working_dtype
+from daskheat.linalg._matrix.plan import tile_elements, within_limit
+from daskheat.linalg._matrix.strips import Strip
+from daskheat.linalg._matrix.sums import add_up
+from daskheat.linalg._qr.api import Algorithm, choose_algorithm
+from daskheat.linalg._qr.graph.caqr import factorize, multiply
+from daskheat.linalg._qr.graph.tsqr import TSQR
+from daskheat.linalg._qr.kernels.householder import project
+from daskheat.linalg._qr.kernels.tsqr import Triangle, require_tall
+from daskheat.linalg._qr.plan import TSQR_ASPECT, widest_tsqr_q
+from daskheat.linalg._svd.api import require_room_for_svd
+from daskheat.linalg._svd.kernels import require_finite, singular_values
+
+# With this many right-hand sides for each column of the matrix, forming its Q pays.
+_MANY_COLUMNS = 4
+# The terms of a sum are small, so one task adds up this many.
+_FAN_IN = 16
+
+
+@keeps_kind
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, ...]:
+    """Return the shortest ``x`` that minimizes ``|b - a @ x|``, for ``a`` in any chunks.
+
+    It reads the data once, and works in double precision. One task decomposes the
+    triangle of side ``min(m, n)``, whatever ``array.chunk-size`` is; it needs about three
+    times that triangle's bytes, or nine if ``a`` is rank-deficient.
+
+    Parameters
+    ----------
+    a : array_like
+        Shape ``(m, n)``: tall, wide or rank-deficient. If it is tall, its row chunks may be of
+        unknown sizes, and ``b`` must then have the same row chunks.
+    b : array_like
+        Shape ``(m,)`` or ``(m, p)``.
+    rcond : float, optional
+        Singular values up to ``rcond`` times the largest count as zero. The default is
+        float64's ``eps * max(m, n)``.
+
+    Returns
+    -------
+    x : dask.array.Array
+        Shape ``(n,)`` or ``(n, p)``. Its rows are one chunk, or for wide ``a`` its column chunks.
+        Its columns have ``b``'s chunks.
+    residuals : dask.array.Array
+        Shape ``(1,)`` or ``(p,)``: the squared norm of each column of ``b - a @ x``.
+    rank : dask.array.Array
+        The number of singular values kept.
+    s : dask.array.Array
+        The singular values of ``a``.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        When computed, if ``a`` holds NaN or infinity. One in ``b`` spoils only its own column.
+    MemoryError
+        If the client's workers are too small for the triangle.
+
+    See Also
+    --------
+    solve : For square systems of full rank.
+
+    Examples
+    --------
+    >>> import daskheat as dh
+    >>> x, residuals, rank, s = dh.linalg.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
+    >>> x.compute().round(12), int(rank)
+    (array([1., 2.]), 2)
+    """
+    a, b = as_matrices(a, batch=False), as_dense(b, "b")
+    require_same_device(a=a, b=b)
+    if b.ndim not in (1, 2) or abs(a.shape[0] - b.shape[0]) > 0:
+        raise np.linalg.LinAlgError(
+            f"b must be a vector or matrix with a's {a.shape[0]} rows, got shape {b.shape}"
+        )
+    if rcond is not None and (isinstance(rcond, bool) or not isinstance(rcond, Real)):
+        raise TypeError(f"rcond must be a real number or None, got {rcond!r}")
+    rcond = None if rcond is None else float(rcond)
+    columns = b[:, None] if b.ndim == 1 else b
+    require_known_chunks(a, "a", [1])
+    require_known_chunks(columns, "b", [1])
+    dtype = working_dtype(a, b)
+    double = np.result_type(dtype, np.float64)
+    budget = tile_budget(double, a, b)
+    joined = a.chunks[0], a.chunks[1] + columns.chunks[1]
+    m, n = a.shape
+    require_room_for_svd(a, double, vectors=False, remedy="qr and solve_triangular at full rank")
+    if math.isnan(b.shape[0]) or choose_algorithm(joined, budget, "r") is Algorithm.TSQR:
+        x, residuals, rank, s = _after_tsqr(a, columns, double, rcond)
+    elif 0 < n <= min(m, widest_tsqr_q(budget), columns.shape[1] // _MANY_COLUMNS):
+        x, residuals, rank, s = _with_explicit_q(a, columns, double, rcond)
+    else:
+        x, residuals, rank, s = _after_caqr(a.astype(double), columns.astype(double), rcond)
+    real = np.finfo(dtype).dtype
+    x = with_chunks(x, 1, within_limit((x.chunks[0], columns.chunks[1]), budget)[1])
+    residuals = with_chunks(residuals, 0, columns.chunks[1])
+    x = x[:, 0] if b.ndim == 1 else x
+    return x.astype(dtype), residuals.astype(real), rank, s.astype(real)
+
+
+def _after_tsqr(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
+    """Read c and the residuals off the R of ``[a, b]``."""
+    if not math.isnan(a.shape[0] + b.shape[0]):
+        b = with_chunks(b, 0, a.chunks[0])
+    elif not math.isnan(a.shape[0]):
+        require_known_chunks(b, "b")
+    elif a.numblocks[0] != b.numblocks[0]:
+        require_known_chunks(a, "a")
+    joined = TSQR([a, b], dtype).root
+    graph = Graph([joined], "lstsq", rcond)
+    root = block_of(joined, 0)
+    r = inline(_leading_triangle, root, a.shape[1])
+    solver = _add_solver(graph, r, inline(attrgetter("rows"), root), rcond)
+    solution = graph.add("lstsq-solve", (0,), _minimize_joined, solver, root)
+    return _results(graph, solver, [solution], a, dtype, a.shape[1], b.shape[1:])
+
+
+def _with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
+    """Get c by products with the Q of a narrow ``a``, which do not copy the many columns of b."""
+    m, n = a.shape
+    budget = tile_budget(dtype, a, b)
+    b = without_thin_chunks(b)
+    elements = tile_elements(b.size, budget)
+    # Each tile gives n rows of a partial sum, which is small only if the tile is much taller.
+    rows = merge(subdivide(b.chunks[0], budget.cells // n), min(TSQR_ASPECT * n, budget.cells // n))
+    wanted = max(elements // max(rows), max(b.chunks[1]))
+    columns = regroup(b.chunks[1], min(wanted, budget.roomy // max(n, *rows)))
+    rows = merge(rows, min(elements // max(columns), budget.cells // n))
+    tree = TSQR([a], dtype, keep_q=True)
+    q = with_chunks(tree.multiply((n,)), 0, rows)
+    graph = Graph([q, b], "lstsq", columns)
+    for j, strip in enumerate(Strip.of(graph, "lstsq", [b], columns, dtype)):
+        tiles = [(i, block_of(q, i, 0), strip.read([run])) for i, run in enumerate(spans(rows))]
+        terms = [
+            graph.add("lstsq-project", (i, j), project, q_rows, inline(read_tile, *tile))
+            for i, q_rows, tile in tiles
+        ]
+        c = add_up(graph, "lstsq-sum", (0, j), terms, _FAN_IN)
+        graph.alias("lstsq-inside", (0, j), c)
+        terms = [
+            graph.add("lstsq-misfit", (i, j), _squared_residuals, q_rows, c, *tile)
+            for i, q_rows, tile in tiles
+        ]
+        graph.alias("lstsq-outside", (j,), add_up(graph, "lstsq-sum", (j,), terms, _FAN_IN))
+    inside = graph.array("lstsq-inside", ((n,), columns), meta_like(b, dtype))
+    outside = graph.array("lstsq-outside", (columns,), meta_like(b, np.float64))
+    x, residuals, *rest = _with_triangle(tree.R, False, inside, m, rcond)
+    return [x, residuals + with_chunks(outside, 0, residuals.chunks[0]), *rest]
+
+
+def _after_caqr(a: Array, b: Array, rcond: float | None) -> list[Array]:
+    """Get c from the reflectors of ``a``. A wide ``a`` is ``Rᴴ Qᴴ``, so x is ``Q R⁻ᴴ b``."""
+    m, n = a.shape
+    if m < n:
+        factors = factorize(operands.adjoint(a), whole_r=True)
+        y, *rest = _with_triangle(factors._r, True, b, n, rcond)
+        return [multiply(factors, y, (a.chunks[1], y.chunks[1])), *rest]
+    factors = factorize(a, whole_r=True)
+    head = regroup((n,), max(b.chunks[0]))
+    rows = head + regroup((m - n,), max(b.chunks[0]))
+    columns = regroup(b.chunks[1], tile_budget(b.dtype, b).cells // max(1, *rows))
+    c = multiply(factors, b, (rows, columns), adjoint=True)
+    x, residuals, *rest = _with_triangle(factors._r, False, c.blocks[: len(head)], m, rcond)
+    outside = reduce_axes(np.sum, abs(c.blocks[len(head) :]) ** 2, 0)[0]
+    return [x, residuals + with_chunks(outside, 0, residuals.chunks[0]), *rest]
+
+
+def _with_triangle(
+    r: Array, adjoined: bool, c: Array, longer_side: int, rcond: float | None
+) -> list[Array]:
+    """Minimize ``|c - R x|``, or with Rᴴ, for a few columns of ``c`` at a time."""
+    columns = regroup(c.chunks[1], tile_budget(r.dtype, c).cells // max(1, len(r)))
+    c = rechunk_exactly(c, ((len(r),), columns), "tasks")
+    graph = Graph([r, c], "lstsq", adjoined, longer_side, rcond)
+    solver = _add_solver(graph, block_of(r, 0, 0), longer_side, rcond)
+    solutions = [
+        graph.add("lstsq-solve", (j,), _minimize, solver, adjoined, block_of(c, 0, j))
+        for j in range(len(columns))
+    ]
+    return _results(graph, solver, solutions, c, r.dtype, len(r), columns)
+
+
+def _add_solver(graph: Graph, r: Any, longer_side: Any, rcond: float | None) -> TaskRef:
+    """Add the tasks that give the `_Solver` of a triangle. Each waits for a GPU only once."""
+    checked = graph.add("lstsq-check", (0,), require_finite, Place.of(()), r)
+    s = graph.add("lstsq-svd", (0,), _singular_values, inline(after, checked, r))
+    return graph.add("lstsq-prepare", (0,), _find_rank, r, s, longer_side, rcond)
+
+
+def _results(
+    graph: Graph,
+    solver: TaskRef,
+    solutions: list[TaskRef],
+    like: Array,
+    dtype: np.dtype,
+    n: int,
+    columns: Sizes,
+) -> list[Array]:
+    """Return x, the residuals, the rank and s, given a solution for each group of ``columns``."""
+    for j, solution in enumerate(solutions):
+        graph.add("lstsq-x", (0, j), getitem, solution, 0)
+        graph.add("lstsq-misfit", (j,), getitem, solution, 1)
+    graph.add("lstsq-rank", (), _rank_as_array, solver)
+    graph.add("lstsq-values", (0,), attrgetter("s"), solver)
+    return [
+        graph.array("lstsq-x", ((n,), columns), meta_like(like, dtype)),
+        graph.array("lstsq-misfit", (columns,), meta_like(like, np.float64)),
+        graph.array("lstsq-rank", (), meta_like(like, np.int32)),
+        graph.array("lstsq-values", ((n,),), meta_like(like, np.float64)),
+    ]
+
+
+class _Solver(NamedTuple):
+    """R and its singular values. Only a rank-deficient R keeps its U and Vᴴ, as ``vectors``."""
+
+    r: Chunk
+    s: Chunk
+    rank: int
+    vectors: tuple[Chunk, Chunk] | None
+
+
+def _singular_values(r: Chunk) -> Chunk:
+    return singular_values(len(r), r)[0]
+
+
+@one_blas_thread()
+def _find_rank(r: Chunk, s: Chunk, longer_side: int, rcond: float | None) -> _Solver:
+    """Count the singular values ``s`` of R as NumPy's ``lstsq`` does."""
+    eps = float(np.finfo(np.float64).eps)
+    if rcond is None:
+        rcond = eps * longer_side
+    elif not 0 < rcond < 1:
+        rcond = eps / 2  # as in LAPACK's gelsd
+    # Both facts come in one number, so that the host waits for a GPU only once.
+    rank, nonsingular = divmod(int(2 * (s > rcond * s[:1]).sum() + (r.diagonal() != 0).all()), 2)
+    if rank == len(r) and nonsingular:
+        return _Solver(r, s, rank, None)
+    u, _, vh = backend(r).svd(r, compute_uv=True)
+    return _Solver(r, s, rank, (u, vh))
+
+
+def _rank_as_array(solver: _Solver) -> Chunk:
+    return namespace(solver.s).asarray(solver.rank, dtype=np.int32)
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def _minimize(solver: _Solver, adjoined: bool, c: Chunk) -> tuple[Chunk, Chunk]:
+    """Return the shortest x that minimizes ``|c - R x|``, or with Rᴴ, and that norm squared."""
+    r, s, rank, vectors = solver
+    if vectors is None:
+        x = column_major_copy(c, r.dtype)
+        x = backend(r).solve_left(r, x, lower=False, adjoin=adjoined) if x.size else x
+        return x, squared_norms(c[:0])
+    u, vh = (adjoint(vectors[1]), adjoint(vectors[0])) if adjoined else vectors
+    rotated = adjoint(u) @ c
+    return adjoint(vh[:rank]) @ (rotated[:rank] / s[:rank, None]), squared_norms(rotated[rank:])
+
+
+def _leading_triangle(root: Triangle, n: int) -> Chunk:
+    """Return the R of ``a`` from that of ``[a, b]``, where ``a`` has ``n`` columns."""
+    require_tall(root.rows, n)
+    return root.r[:n, :n]
+
+
+def _minimize_joined(solver: _Solver, root: Triangle) -> tuple[Chunk, Chunk]:
+    """`_minimize`, given the R of ``[a, b]``. Below c it holds b's part outside the range of Q."""
+    n = len(solver.r)
+    x, residuals = _minimize(solver, False, root.r[:n, n:])
+    return x, residuals + squared_norms(root.r[n:, n:])
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+def _squared_residuals(q: Chunk, c: Chunk, spec: TileSpec, *chunks: Chunk) -> Chunk:
+    """Return the squared norm of each column of ``b - q c``, for the tile ``b``."""
+    tile = build_tile(spec, *chunks)
+    backend(q).subtract_product(tile, q, c)
+    return squared_norms(tile)

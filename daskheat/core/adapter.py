@@ -22,7 +22,6 @@ from dask.array.core import (
     slices_from_chunks,
     stack,
 )
-from dask.array.creation import arange
 from dask.array.utils import meta_from_array
 from dask.base import DaskMethodsMixin, is_dask_collection
 from dask.core import flatten
@@ -36,7 +35,7 @@ from daskheat.backends.reductions import reduce_block
 from daskheat.core.nested import current_scheduler
 from daskheat.core.tokens import tokenize
 
-__all__ = ["Array", "List", "TaskRef", "arange", "funcname", "is_dask_collection", "map_blocks"]
+__all__ = ["Array", "List", "TaskRef", "funcname", "is_dask_collection", "map_blocks"]
 __all__ += ["concatenate", "normalize_chunks", "slices_from_chunks", "stack", "tokenize"]
 __all__ += ["broadcast_to"]
 

@@ -22,7 +22,7 @@ from daskheat.core.adapter import (
     meta_like,
     tokenize,
 )
-from daskheat.core.gates import Groups, Key, after, nothing
+from daskheat.core.barriers import Groups, Key, after, nothing
 from daskheat.core.kinds import kind_met
 from daskheat.core.layers import Layers
 from daskheat.core.recovery import guard_clusters
@@ -41,7 +41,8 @@ def budget_of(dtype: np.dtype, *arrays: Array) -> Budget:
     """
     biggest = (math.prod(x.chunksize) * x.dtype.itemsize for x in arrays)
     known = (size for size in biggest if not math.isnan(size))
-    workers, nbytes = current_workers(), max([chunk_size_limit(), *known])
+    nbytes = max([chunk_size_limit(), *known])
+    workers = current_workers()
     return Budget(nbytes, room=workers.room, threads=workers.threads).of(dtype.itemsize)
 
 

@@ -17,7 +17,7 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
 from daskheat.backends.chunks import on_device
-from daskheat.core.adapter import Array, Kind, chunk_size_limit, tokenize
+from daskheat.core.adapter import Array, Kind, chunk_size_limit, is_dask_collection, tokenize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,6 +58,11 @@ def array_classes() -> list[type]:
 def is_array(x: Any) -> bool:
     """Tell whether ``x`` is a Dask array of any kind."""
     return isinstance(x, Array) or _kind_of(x) is not None
+
+
+def is_lazy(x: Any) -> bool:
+    """Tell whether ``x`` is, or holds, a Dask array or dataframe."""
+    return is_array(x) or is_dask_collection(x)
 
 
 def note_kind(kind: Kind | None) -> None:

@@ -1,4 +1,4 @@
-"""Grouping one operation's tasks into the layers of a high-level graph. Internal."""
+"""Grouping one operation's tasks into the layers of a high-level graph."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
 from daskheat.core.adapter import Array, Results
-from daskheat.core.gates import GatedLayer, Groups, Key
+from daskheat.core.barriers import BarrierLayer, Groups, Key
 from daskheat.core.recovery import GuardedLayer
 
 
@@ -18,7 +18,7 @@ class Layers:
 
     A label that no other reads is a layer. The rest may read each other, so they share one,
     which takes the name of the ``first`` array asked for if that is among them. The tasks of
-    ``groups`` are in that layer too, with their gates.
+    ``groups`` are in that layer too, with their barriers.
     """
 
     def __init__(self, tasks: dict[Key, Any], first: str, groups: Groups | None) -> None:
@@ -28,14 +28,14 @@ class Layers:
             self._tasks[key[0]][key] = task
             self._reads[key[0]].update(other[0] for other in task.dependencies)
         read = {other for name, others in self._reads.items() for other in others - {name}}
-        gated = {members[0][0] for members in groups.members} if groups else set()
-        self._inner = (read | gated) & self._tasks.keys()
+        grouped = {members[0][0] for members in groups.members} if groups else set()
+        self._inner = (read | grouped) & self._tasks.keys()
         self._shared = first if first in self._inner else f"tasks-of-{first}"
         reads = set().union(*(self._reads.pop(name) for name in self._inner))
         for name in self._inner:
             del self._tasks[name]
         inner = {key: task for key, task in tasks.items() if key[0] in self._inner}
-        self._tasks[self._shared] = GatedLayer(inner, groups) if groups else inner
+        self._tasks[self._shared] = BarrierLayer(inner, groups) if groups else inner
         self._reads[self._shared] = reads
 
     def layer_of(self, name: str) -> str:
@@ -67,7 +67,7 @@ class Layers:
             elif layer not in layers:
                 reads = {homes.get(n) or self.layer_of(n) for n in self._reads[layer]}
                 tasks = self._tasks[layer]
-                layers[layer] = tasks if isinstance(tasks, GatedLayer) else GuardedLayer(tasks)
+                layers[layer] = tasks if isinstance(tasks, BarrierLayer) else GuardedLayer(tasks)
                 dependencies[layer] = reads - {layer}
                 waiting += dependencies[layer]
         return HighLevelGraph(layers, dependencies)

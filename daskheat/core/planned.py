@@ -11,7 +11,10 @@ class FromClassic(ArrayExpr):
     _parameters = ["graph", "meta", "chunks", "label"]  # noqa: RUF012
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """Having one keeps Dask from taking a persisted array for the lazy one of the same name."""
+        """Do nothing. Dask caches expressions without an ``__init__`` by name.
+
+        It would then return the lazy array in place of the persisted one of the same name.
+        """
 
     @property
     def _name(self) -> str:

@@ -1,4 +1,4 @@
-"""Making tasks run in rounds, which keeps the operands that a round shares in memory."""
+"""Barriers between groups of tasks, called rounds, which keep shared operands in memory."""
 
 from collections import defaultdict
 from typing import Any, Self
@@ -10,7 +10,7 @@ from daskheat.core.graph import Graph, after, nothing
 class Rounds:
     """Lets the tasks of each round wait for all of the round before, if ``enabled``.
 
-    Dask orders tasks to free results early, not to reuse them while they are off the disk, and
+    Dask orders tasks to free results early, not to reuse them before they are spilled, and
     drops the priorities that would say otherwise. So the order must be in the dependencies.
     Add the tasks inside a ``with`` block.
     """

@@ -29,11 +29,12 @@ _INTERPRETER_BYTES = 192 * 2**20
 _SAMPLE = 16
 # An answer is reused for this long, so that one serves all the graphs of a call.
 _FRESH_SECONDS = 1.0
+# Where a GPU's memory is unknown, tiles are sized for a small card.
 _SMALL_GPU_BYTES = 16 * 2**30
 
 
 class Workers(NamedTuple):
-    """All threads together, and the memory limit and the threads of the tightest worker."""
+    """All threads together, and the limit and threads of the worker with the least `room`."""
 
     threads: int
     limit: float = math.inf

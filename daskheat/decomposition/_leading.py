@@ -12,7 +12,7 @@ from daskheat.linalg._krylov.kernels.lanczos import RitzPairs
 from daskheat.linalg._krylov.plan import Iteration, block_width
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.operands import working_dtype
-from daskheat.linalg._svd.api import svd
+from daskheat.linalg._svd import svd
 
 # With a shorter side of up to this many blocks, a QR costs less than the iteration's passes.
 _FEW_BLOCKS = 16
@@ -29,7 +29,7 @@ def accurate_iteration(a: Array, k: int, tol: Any, passes: Any, seed: Any) -> It
 
 
 def centred(a: Array, mean: Array | None, dtype: np.dtype) -> Array:
-    """Return ``a`` less a ``mean`` row."""
+    """Return ``a`` minus a ``mean`` row."""
     return (a if mean is None else a - with_chunks(mean, 0, a.chunks[1])).astype(dtype)
 
 
@@ -55,12 +55,13 @@ def leading_modes(
     seed: Any = 0,
     mean: Array | None = None,
 ) -> list[Array]:
-    """Return U, S and Vh of ``a`` less a ``mean`` row, in any chunks.
+    """Return U, S and Vh of ``a`` minus a ``mean`` row, in any chunks.
 
     ``method`` is "auto", "direct" or "randomized". The results are in double precision, so that a
     dominant mode does not drown the others. Only "direct" keeps to the data's own, as LAPACK does.
     """
-    iteration, side = accurate_iteration(a, k, tol, passes, seed), min(a.shape)
+    iteration = accurate_iteration(a, k, tol, passes, seed)
+    side = min(a.shape)
     iterates = method == "randomized" or (method == "auto" and side > _FEW_BLOCKS * block_width(k))
     if iterates and iteration.pays(k, side):
         fallback = _without_iterating if method == "auto" else None

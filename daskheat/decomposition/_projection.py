@@ -18,13 +18,19 @@ from daskheat.linalg._matrix.plan import cut_to_fit
 from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.sums import add_up
 
-_SLAB_CELLS, _FEWEST_ROWS, _FAN_IN = 2**19, 64, 4
+# A centred slab of this many cells stays in the cache until it is multiplied.
+_SLAB_CELLS = 2**19
+# With fewer rows in a slab, the product would be bound by reading the components.
+_FEWEST_ROWS = 64
+# A term may be as large as a block, so one task adds up only this many.
+_FAN_IN = 4
 
 
 @np.errstate(all="ignore")
 def project_rows(tile: Region, components: Chunk) -> Chunk:
     """Return ``tile @ componentsᴴ``, reading a slab at a time."""
-    (m, n), right = tile.shape, adjoint(components)
+    m, n = tile.shape
+    right = adjoint(components)
     scores = namespace(right).empty((m, len(components)), tile.dtype)
     height = backend(right).slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
     for rows in tile.steps(0, height, height) if m else ():
@@ -45,7 +51,8 @@ def project(a: Array, components: Array, dtype: np.dtype, mean: Array | None = N
 
     ``mean`` is a row. Unlike `matmul`, a task holds only a chunk or so, and no centred copy of it.
     """
-    budget, (k, _), heights = tile_budget(dtype, a).for_results, components.shape, a.chunks[0]
+    budget = tile_budget(dtype, a).for_results
+    k, heights = len(components), a.chunks[0]
     is_known = not math.isnan(a.shape[0])
     if is_known:
         (heights,) = cut_to_fit((heights,), k, budget)

@@ -8,20 +8,20 @@ from daskheat.backends.chunks import Chunk, namespace
 _DOUBLE_ROUNDING = 64 * float(np.finfo(np.float64).eps)
 
 
-def spread_of(vectors: Chunk, shares: Chunk) -> Chunk:
-    """Return for each mode the sum of its entries' sizes, each times the size of the data there.
+def data_scales(vectors: Chunk, shares: Chunk) -> Chunk:
+    """Return the size of the data where each mode lies, relative to the largest singular value.
 
-    The modes are the rows of ``vectors``, and have these ``shares`` of the largest singular value.
-    The sums over some of their columns add up to that over all.
+    That is ``Σ_j |v_j| d_j`` for a mode v, where d_j is the norm of the data's column j. The modes
+    are the rows of ``vectors``, and ``shares`` are their singular values over the largest.
     """
     sizes = abs(vectors)
     return sizes @ ((shares**2) @ sizes**2) ** 0.5
 
 
-def rounding_shares(spread: Chunk, dtype: np.dtype) -> Chunk:
-    """Return the share of the largest singular value that each mode needs to stand above rounding.
+def noise_floor(scales: Chunk, dtype: np.dtype) -> Chunk:
+    """Return the singular value, over the largest, that rounding alone could give each mode.
 
-    A mode above it has an amplitude of a few units in the last place of the entries where it lies.
+    Such a mode has an amplitude of a few units in the last place of the entries where it lies.
     So a large mean, or a feature in large units, hides no mode that the data still resolves.
     """
-    return namespace(spread).maximum(2 * float(np.finfo(dtype).eps) * spread, _DOUBLE_ROUNDING)
+    return namespace(scales).maximum(2 * float(np.finfo(dtype).eps) * scales, _DOUBLE_ROUNDING)

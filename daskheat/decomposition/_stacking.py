@@ -1,4 +1,4 @@
-"""Joining an array's last axes into one, and parting them again, in chunks of bounded size."""
+"""Joining an array's last axes into one, and splitting it again, in chunks of bounded size."""
 
 import math
 from itertools import product
@@ -59,7 +59,7 @@ class Stacking:
         self.stacked = x if count == 1 else _reshape_blocks(x, (*outer, joined), "stack")
 
     def unstack(self, y: Array) -> Array:
-        """Part the last axis of ``y`` into the original axes, in their chunks where those fit."""
+        """Split the last axis of ``y`` into the original axes, in their chunks where those fit."""
         outer, budget = y.chunks[:-1], self._budget.of(y.dtype.itemsize)
         depth, held = max(1, int(math.prod(map(max, outer)))), int(math.prod(y.chunksize))
         if len(self._own) != 1:

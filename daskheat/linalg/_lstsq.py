@@ -37,8 +37,7 @@ from daskheat.linalg._qr.graph.tsqr import TSQR
 from daskheat.linalg._qr.kernels.householder import project
 from daskheat.linalg._qr.kernels.tsqr import Triangle, require_tall
 from daskheat.linalg._qr.plan import TSQR_ASPECT, widest_tsqr_q
-from daskheat.linalg._svd.api import require_room_for_svd
-from daskheat.linalg._svd.kernels import require_finite, singular_values
+from daskheat.linalg._svd import require_finite, require_room_for_svd, singular_values
 
 # With this many right-hand sides for each column of the matrix, forming its Q pays.
 _MANY_COLUMNS = 4

@@ -3,7 +3,7 @@
 import builtins
 import dis
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any, TypeAlias
 
@@ -23,17 +23,17 @@ def as_list(value: Any, count: int = 1) -> list[Any]:
     return list(value) if is_vector or isinstance(value, tuple | list | range) else [value] * count
 
 
-def as_cover(cover: Any) -> bool:
-    """Check the argument ``cover``."""
-    return as_flag(cover, "cover")
-
-
-def parameter_names(func: Callable[..., Any]) -> list[str]:
-    """Return the names of the parameters of a user's function, as far as they can be told."""
+def signature_of(func: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature | None:
+    """Return the signature of a user's function. A compiled one may have none."""
     try:
-        return list(inspect.signature(func).parameters)
-    except (TypeError, ValueError):  # Compiled functions may have no signature.
-        return []
+        return inspect.signature(func, follow_wrapped=follow_wrapped)
+    except (TypeError, ValueError):
+        return None
+
+
+def parameters_of(func: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Return the parameters of a user's function by name, as far as they can be told."""
+    return (signature_of(func) or inspect.Signature()).parameters
 
 
 def as_of_now(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,7 +76,7 @@ def as_windows(x: Array, axis: Any, size: Any, step: Any, cover: Any) -> dict[in
     """Check a call's window arguments and return the windows by axis, in the order given."""
     axes = as_axes(axis, x.ndim)
     sizes, steps = per_axis(size, "size", len(axes)), per_axis(step, "step", len(axes))
-    cover = as_cover(cover)
+    cover = as_flag(cover, "cover")
     require_known_chunks(x, "x", axes)
     windows = {}
     for number, width, stride in zip(axes, sizes, steps, strict=True):

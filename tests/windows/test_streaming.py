@@ -126,13 +126,13 @@ def test_a_slice_loads_only_the_chunks_near_it(name):
 
 def test_only_what_would_pile_up_waits():
     def waits(x):
-        return "window-gate" in labels_run(dh.halo(x, DEPTH, 0))
+        return "window-barrier" in labels_run(dh.halo(x, DEPTH, 0))
 
     assert waits(frames(8))
     assert not waits(frames(2))
     assert not waits(frames(8).persist())
     assert not waits(frames(6))
-    assert "window-gate" not in labels_run(dh.reduce_windows(frames(8), "max", AXES, 4, 4))
+    assert "window-barrier" not in labels_run(dh.reduce_windows(frames(8), "max", AXES, 4, 4))
     with dask.config.set({"array.chunk-size": "1KiB"}):
         assert not waits(frames(8, shape=(48, 48)))
 
@@ -141,7 +141,7 @@ def test_only_what_would_pile_up_waits():
 def test_a_frame_waits_only_if_the_workers_can_hold_it(limit, waits):
     with planning_for(2, limit):
         y = dh.halo(da.ones((8, 12_000, 12_000), chunks=(1, 2_000, 2_000)), DEPTH, 0)
-    assert ("window-gate" in map(key_split, y.dask)) == waits
+    assert ("window-barrier" in map(key_split, y.dask)) == waits
 
 
 @settings(max_examples=8)

@@ -6,12 +6,14 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
-from daskheat.decomposition._survey.kernels import Survey
+from daskheat.decomposition._moments.kernels import ColumnMoments
 from daskheat.linalg._matrix.kernels.regions import Region
 
+# A slab of this many cells stays in the cache while it is centred, scaled and masked.
 _SLAB_CELLS = 2**17
+# The test for a dominant mode takes the SVD of about this many columns, which costs little.
 _SAMPLED_COLUMNS = 256
-# Rounding to single precision leaves a mode above this share of the first one three digits.
+# A mode of at least this fraction of the first one keeps three digits in single precision.
 _LEAST_SHARE_IN_SINGLE = 1e-5
 
 
@@ -24,29 +26,31 @@ class Settings(NamedTuple):
     advice: str
 
 
-def _weights_like(found: Survey, weights: Region | None) -> Chunk:
-    xp = namespace(found.shift)
-    return xp.ones(len(found.shift)) if weights is None else xp.asarray(weights.read())[0]
+def _weights_like(moments: ColumnMoments, weights: Region | None) -> Chunk:
+    xp = namespace(moments.shift)
+    return xp.ones(len(moments.shift)) if weights is None else xp.asarray(weights.read())[0]
 
 
-def _counts(found: Survey, *flagged: Chunk) -> Chunk:
+def _counts(moments: ColumnMoments, *flagged: Chunk) -> Chunk:
     """Count the valid entries, the valid features, and the features with each flag."""
-    return namespace(found.shift).stack(
-        [found.present, *(x.sum() for x in (found.features, *flagged))]
+    return namespace(moments.shift).stack(
+        [moments.present, *(x.sum() for x in (moments.features, *flagged))]
     )
 
 
 @np.errstate(all="ignore")
-def count_faults(found: Survey, weights: Region | None) -> Chunk:
-    """Return what `require_sound` adds up over the groups of features."""
-    xp, valid, factor = namespace(found.shift), found.features, _weights_like(found, weights)
-    is_finite = xp.isfinite(found.shift + found.offset) & xp.isfinite(found.squares)
-    return _counts(found, valid & ~is_finite, valid & ~((factor >= 0) & (factor < np.inf)))
+def count_faults(moments: ColumnMoments, weights: Region | None) -> Chunk:
+    """Return what `require_valid` adds up over the groups of features."""
+    xp, valid = namespace(moments.shift), moments.features
+    factor = _weights_like(moments, weights)
+    is_finite = xp.isfinite(moments.shift + moments.offset) & xp.isfinite(moments.squares)
+    return _counts(moments, valid & ~is_finite, valid & ~((factor >= 0) & (factor < np.inf)))
 
 
-def require_sound(settings: Settings, counts: Chunk, samples: Chunk) -> None:
+def require_valid(settings: Settings, counts: Chunk, samples: Chunk) -> None:
     """Refuse gaps, too little data, infinity and bad weights, given the count of ``samples``."""
-    (present, features, infinite, misweighted), samples = counts, samples[0, 0]
+    present, features, infinite, misweighted = counts
+    samples = samples[0, 0]
     gaps = samples * features - present
     faults = [gaps > 0, (samples < 2) | (features < settings.k), infinite > 0, misweighted > 0]
     if not bool(namespace(counts).stack(faults).any()):
@@ -65,21 +69,22 @@ def require_sound(settings: Settings, counts: Chunk, samples: Chunk) -> None:
 
 @np.errstate(all="ignore")
 def scaling(
-    settings: Settings, dtype: np.dtype, found: Survey, weights: Region | None
+    settings: Settings, dtype: np.dtype, moments: ColumnMoments, weights: Region | None
 ) -> tuple[Chunk, ...]:
     """Return rows of means and factors, NaN where masked, and the weighted sum of squares.
 
     The means stay in double precision, or their rounding would be a mode of its own.
     """
-    xp, count, mean = namespace(found.shift), found.samples, found.shift + found.offset
-    factor = _weights_like(found, weights)
-    squares = xp.maximum(found.squares, 0)
+    xp, count = namespace(moments.shift), moments.samples
+    mean = moments.shift + moments.offset
+    factor = _weights_like(moments, weights)
+    squares = xp.maximum(moments.squares, 0)
     if settings.standardize:
         factor = factor / xp.where(squares > 0, squares / (count - 1), 1) ** 0.5
     if not settings.center:
         squares, mean = squares + count * abs(mean) ** 2, xp.zeros_like(mean)
-    total = xp.where(found.features, factor**2 * squares, 0).sum()
-    mean, factor = (xp.where(found.features, x, np.nan)[None] for x in (mean, factor))
+    total = xp.where(moments.features, factor**2 * squares, 0).sum()
+    mean, factor = (xp.where(moments.features, x, np.nan)[None] for x in (mean, factor))
     return mean, factor.astype(np.finfo(dtype).dtype), total[None, None]
 
 
@@ -105,7 +110,8 @@ def anomalies(k: int, tile: Region, mean: Region, factor: Region) -> Chunk:
     is_single = np.finfo(tile.dtype).bits < 64
     if k > 1 and is_single and _has_dominant_mode(k, tile, offsets, factors):
         tile = tile.astype(np.result_type(tile.dtype, float))
-    result, height = xp.empty(tile.shape, tile.dtype), ops.slab(max(1, _SLAB_CELLS // n), m)
+    result = xp.empty(tile.shape, tile.dtype)
+    height = ops.slab(max(1, _SLAB_CELLS // n), m)
     for rows in tile.steps(0, height, height):
         slab = xp.subtract(tile.read(rows), offsets, out=result[rows.start : rows.stop])
         slab *= factors
@@ -113,11 +119,11 @@ def anomalies(k: int, tile: Region, mean: Region, factor: Region) -> Chunk:
     return result
 
 
-def count_changes(found: Survey, mean: Region) -> Chunk:
+def count_changes(moments: ColumnMoments, mean: Region) -> Chunk:
     """Return what `require_same_mask` adds up over the groups of features."""
-    xp = namespace(found.shift)
+    xp = namespace(moments.shift)
     used = ~xp.isnan(xp.asarray(mean.read())[0])
-    return _counts(found, used & ~found.features, found.features & ~used)
+    return _counts(moments, used & ~moments.features, moments.features & ~used)
 
 
 def require_same_mask(advice: str, counts: Chunk, samples: Chunk) -> None:
@@ -142,22 +148,21 @@ def masked(values: Chunk, valid: Chunk) -> Chunk:
 def patterns(images: Chunk, values: Chunk, factor: Chunk) -> Chunk:
     """Return what one unit of each score adds to the data, given ``Uᴴ`` times the anomalies.
 
-    The components over the factors would be the same but for rounding, which at a pole, where
-    the weight is next to zero, is all there is.
+    Dividing the components by the factors would give the same in exact arithmetic. But at a pole
+    the weight is next to zero, and the component there is only rounding errors.
     """
     xp, eps = namespace(images), float(np.finfo(images.dtype).eps)
     is_lost = (values <= eps * values.max()) | (factor == 0)
-    found = xp.where(is_lost, 0, images / values / factor)
+    ratios = xp.where(is_lost, 0, images / values / factor)
     dtype = np.result_type(factor.dtype, "F" if images.dtype.kind == "c" else "f")
-    return masked(found.astype(dtype), factor == factor)
+    return masked(ratios.astype(dtype), factor == factor)
 
 
 @np.errstate(all="ignore")
 def variances(real: np.dtype, values: Chunk, samples: Chunk, total: Chunk) -> tuple[Chunk, ...]:
     """Return each mode's variance, its share of the total, and North's sampling error."""
-    count, total, squares = samples[0, 0], total[0, 0], values.astype(float) ** 2
-    variance, ratio = squares / (count - 1), squares / namespace(total).where(total > 0, total, 1)
-    variance, ratio, error = (
-        x.astype(real) for x in (variance, ratio, variance * (2 / count) ** 0.5)
-    )
-    return variance, ratio, error
+    count, total = samples[0, 0], total[0, 0]
+    squares = values.astype(float) ** 2
+    variance = squares / (count - 1)
+    ratio = squares / namespace(total).where(total > 0, total, 1)
+    return tuple(x.astype(real) for x in (variance, ratio, variance * (2 / count) ** 0.5))

@@ -3,6 +3,7 @@
 import math
 from numbers import Integral, Real
 from typing import Any, Self
+from uuid import uuid4
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -11,23 +12,25 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_random_
 from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
 from daskheat.core.adapter import Array, meta_of, reduce_axes
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
-from daskheat.core.kinds import as_array, keeps_kind, refuse_operator
+from daskheat.core.graph import Graph
+from daskheat.core.kinds import as_array, is_lazy, keeps_kind, refuse_operator
 from daskheat.core.workers import require_room
-from daskheat.decomposition._estimators import is_lazy, one_chunk
 from daskheat.decomposition._leading import SOLVERS, accurate_iteration
 from daskheat.decomposition._pca import graph, kernels
 from daskheat.decomposition._projection import project, project_rows
-from daskheat.decomposition._rounding import rounding_shares, spread_of
+from daskheat.decomposition._rounding import data_scales, noise_floor
 from daskheat.linalg._krylov.plan import Iteration, block_width
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
-from daskheat.linalg._matrix.kernels.signs import deciding_entries, tie_margins, turned
+from daskheat.linalg._matrix.kernels.signs import signed_columns, tie_margins
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 
-# Up to so many features, or so many blocks of the iteration, one pass costs less than iterating.
-_FEW_FEATURES, _FEW_BLOCKS = 2048, 40
-# A merge holds so many triangles, and the SVD of the last one about as many.
+# Up to this many features, one pass over tall data costs less than iterating.
+_FEW_FEATURES = 2048
+# So it does if the shorter side is at most this many times the iteration's block width.
+_FEW_BLOCKS = 40
+# A merge holds this many triangles, and the SVD of the last one about as many.
 _TRIANGLES = 6
 
 
@@ -114,7 +117,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             x = as_matrices(X, "X", batch=False)
             require_known_chunks(x, "X", [1])
         elif on_device(X):
-            x = as_matrices(one_chunk(X), "X", batch=False)
+            x = as_matrices(_one_chunk(X), "X", batch=False)
         else:
             if np.ma.isMaskedArray(X):
                 require_dense_chunk(X, "X")
@@ -149,7 +152,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _prefers_one_pass(self, x: Array, k: int | None) -> bool:
         """Tell whether the scatter fits a task, and iterating is not asked for or costs more."""
-        (m, n), side = x.shape, np.fmin(*x.shape)
+        m, n = x.shape
+        side = np.fmin(m, n)
         if side * n > tile_budget(np.dtype(float), x).cells:
             return False
         if k is None or self.svd_solver == "full" or math.isnan(m) or not Iteration.pays(k, side):
@@ -160,7 +164,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of ``X``, of shape ``(n_samples, n_features)``. It computes."""
         x, options = _to_compute(self._samples(X, fitting=True, reset=True))
-        dtype, k = working_dtype(x), self._count(np.fmin(*x.shape).astype(int))
+        dtype = working_dtype(x)
+        k = self._count(np.fmin(*x.shape).astype(int))
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -201,34 +206,35 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._keep(graph.of_scatter(scatter), scatter, dtype) if scatter.samples else self
 
     def _keep(self, found: graph.Spectrum, scatter: kernels.Scatter | None, dtype: Any) -> Self:
-        xp, values, (_, n) = namespace(found.values), found.values, found.vectors.shape
+        """Set the fitted attributes."""
+        values, n = found.values, found.vectors.shape[1]
         # In units of the largest value, so that no square overflows.
         unit = float(values[0]) or 1
         squares, rest = (values.astype(float) / unit) ** 2, found.rest / unit / unit
-        ratios, wanted = squares / ((float(squares.sum()) + rest) or 1), self.n_components
+        ratios = squares / ((float(squares.sum()) + rest) or 1)
+        wanted = self.n_components
         if wanted is not None and wanted < 1:
             wanted = int((ratios.cumsum() <= wanted).sum()) + 1
         k = min(int(wanted or n), len(values))
-        vectors, margins = found.vectors[:k], tie_margins(values.astype(dtype))[:k]
-        each = unit * unit / max(1, found.samples - 1)
-        self.components_ = turned(vectors, deciding_entries(vectors, margins)).astype(
-            dtype, order="C"
-        )
+        margins = tie_margins(values.astype(dtype))[:k]
+        to_variance = unit * unit / max(1, found.samples - 1)
+        self.components_ = signed_columns(found.vectors[:k].T, margins).T.astype(dtype, order="C")
         self.mean_, self.singular_values_ = found.mean.astype(dtype), values[:k].astype(dtype)
-        self.explained_variance_ = (squares[:k] * each).astype(dtype)
+        self.explained_variance_ = (squares[:k] * to_variance).astype(dtype)
         self.explained_variance_ratio_ = ratios[:k].astype(dtype)
         left_out = max(1, min(found.samples, n) - k)
-        self.noise_variance_ = (float(xp.sum(squares[k:])) + rest) * each / left_out
-        self.n_components_, self.n_samples_, self._scatter = k, found.samples, scatter
-        self.n_samples_seen_ = found.samples
+        self.noise_variance_ = (float(squares[k:].sum()) + rest) * to_variance / left_out
+        self.n_samples_ = self.n_samples_seen_ = found.samples
+        self.n_components_ = k
+        self._scatter = scatter
         return self
 
     def _deviations(self) -> Chunk:
         """Return the scores' standard deviations, but none so small as to be rounding."""
         vectors, values = self.components_, self.singular_values_.astype(float)
         xp, tiny = namespace(vectors), float(np.finfo(vectors.dtype).tiny)
-        spread = spread_of(vectors.astype(float), values / xp.maximum(values[0], tiny))
-        values = xp.maximum(values, rounding_shares(spread, vectors.dtype) * values[0])
+        scales = data_scales(vectors.astype(float), values / xp.maximum(values[0], tiny))
+        values = xp.maximum(values, noise_floor(scales, vectors.dtype) * values[0])
         deviations = values / max(1, self.n_samples_ - 1) ** 0.5
         return xp.maximum(deviations, tiny**0.5).astype(vectors.dtype)
 
@@ -289,8 +295,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     @keeps_kind
     def score_samples(self, X: Any) -> Any:
         """Return each sample's log-likelihood under the probabilistic PCA model."""
-        (along, across), x = self._model_variances(), self._samples(X)
-        scores, n = self._scores(x, self.components_), self.n_features_in_
+        along, across = self._model_variances()
+        x, n = self._samples(X), self.n_features_in_
+        scores = self._scores(x, self.components_)
         distances = _row_sums(scores**2 / along)
         log_det = float(namespace(along).log(along).sum())
         if self.n_components_ < n:
@@ -306,4 +313,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
 def _to_compute(x: Any) -> tuple[Array, dict[str, Any]]:
     """Return a Dask array and the options of ``compute``: what is in memory here stays here."""
-    return (x, {}) if isinstance(x, Array) else (one_chunk(x), {"scheduler": "threads"})
+    return (x, {}) if isinstance(x, Array) else (_one_chunk(x), {"scheduler": "threads"})
+
+
+def _one_chunk(x: Chunk) -> Array:
+    """Return ``x`` as a Dask array for one computation. ``from_array`` would copy and hash it."""
+    graph = Graph([], uuid4().hex)
+    graph.constant("array", x, (0,) * x.ndim)
+    return graph.array("array", list(zip(x.shape)), namespace(x).empty((0,) * x.ndim, x.dtype))

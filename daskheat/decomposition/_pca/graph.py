@@ -1,4 +1,4 @@
-"""The two ways to a PCA's spectrum. Each computes."""
+"""The singular values and right vectors of centred data: in one pass, or by `leading_modes`."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from daskheat.core.adapter import Array, compute_together, reduce_axes
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import as_array
 from daskheat.decomposition._leading import centred, leading_modes
+from daskheat.decomposition._moments.graph import column_moments
 from daskheat.decomposition._pca import kernels
 from daskheat.decomposition._pca.kernels import Scatter
 from daskheat.decomposition._projection import project
-from daskheat.decomposition._survey.graph import survey
-from daskheat.indexing.cuts import merge, spans, subdivide
+from daskheat.indexing.cuts import ceil_div, merge, spans, subdivide
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.operands import working_dtype
@@ -23,8 +23,12 @@ from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_arity
 
-_TILES_A_THREAD, _FEWEST_CELLS = 2, 2**20
-# A rest of fewer epsilons of the total is lost in the subtraction, and is measured by a pass.
+# Each tile costs a merge of triangles, so a thread gets only enough of them to balance the load.
+_TILES_A_THREAD = 2
+# A smaller tile would not be worth a task.
+_FEWEST_CELLS = 2**20
+# The variance left out is the total minus that found. Below this many epsilons of the total, the
+# difference has too few digits, and another pass measures it.
 _LEAST_REST = 2**16
 
 
@@ -53,7 +57,7 @@ def scatter_of(x: Array, dtype: np.dtype, k: int | None, options: dict[str, Any]
     (m, n), budget = x.shape, tile_budget(np.dtype(float), x)
     bands: Any = range(x.numblocks[0])
     if not math.isnan(m):
-        cells = max(_FEWEST_CELLS, -(-m * n // (_TILES_A_THREAD * budget.threads)))
+        cells = max(_FEWEST_CELLS, ceil_div(m * n, _TILES_A_THREAD * budget.threads))
         height = max(min(cells, budget.cells) // n, min(TSQR_ASPECT * n, budget.roomy // n))
         # A chunk is cut only to share it among threads, as each task fetches all of it.
         longest = max(x.chunks[0]) if x.numblocks[0] >= budget.threads else height
@@ -76,9 +80,8 @@ def of_scatter(scatter: Scatter) -> Spectrum:
     """Return the whole spectrum."""
     count = min(scatter.samples, len(scatter.shift))
     _, values, vectors = backend(scatter.root).svd(scatter.root, True)
-    return Spectrum(
-        scatter.samples, scatter.shift + scatter.offset, values[:count], vectors[:count]
-    )
+    mean = scatter.shift + scatter.offset
+    return Spectrum(scatter.samples, mean, values[:count], vectors[:count])
 
 
 def in_passes(
@@ -86,9 +89,9 @@ def in_passes(
 ) -> Spectrum:
     """Compute the mean, and then ``k`` pairs by the ``method`` of `leading_modes`."""
     dtype, double = working_dtype(x), np.dtype(float)
-    [[found]] = compute_together([survey(x, dtype)], **options)
-    xp, mean = namespace(found.shift), found.shift + found.offset
-    _require_finite((found.present == x.size) & xp.isfinite(mean).all())
+    [[found]] = compute_together([column_moments(x, dtype)], **options)
+    mean = found.shift + found.offset
+    _require_finite((found.present == x.size) & namespace(mean).isfinite(mean).all())
     row = as_array(mean).rechunk(-1)
     s, vh = compute_together(leading_modes(x, k, *method, mean=row)[1:], **options)
     total = float(found.squares.sum())

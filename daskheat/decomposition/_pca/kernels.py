@@ -1,10 +1,11 @@
-"""The scatter of samples about their mean, as a square root that keeps small variances.
+"""The R factor of the centred samples, whose SVD gives the principal components.
 
 A tile is read in slabs that stay in the cache. Each is shifted to near the mean, and gets a first
-column of ones, which takes the rest of the mean out of the others in the Cholesky factor.
-The Gram matrix alone will do if the wanted variances are of like size. Otherwise the triangle of a
-sample of the rows first makes the columns nearly orthogonal. Both ways are checked on the whole
-tile, and Householder's QR is left for when they fail.
+column of ones. Factoring that column out centres the others exactly.
+
+The Cholesky factor of the Gram matrix will do if the wanted variances are of like size. Otherwise
+CholeskyQR is preconditioned by the R of a sample of the rows; see `cholesky_qr`. Both are checked
+on the whole tile, and Householder's QR takes over if they fail.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -18,18 +19,24 @@ from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
-from daskheat.linalg._qr.kernels.cholesky_qr import checked_cholesky, is_in_range
+from daskheat.linalg._qr.kernels.cholesky_qr import is_in_range, preconditioned_r
 
-_SLAB_CELLS, _FEWEST_ROWS = 2**17, 512
-# A sample has so many rows for each column or component, and pays in a tile so many times taller.
-_SAMPLE_ASPECT, _LEAST_SAMPLES = 8, 4
-# Squaring costs a singular value the root of this share in accuracy, which is 32 epsilons.
-_LEAST_VARIANCE = 2.0**-10
+# A slab of this many cells stays in the cache.
+_SLAB_CELLS = 2**17
+# With fewer rows in a slab, syrk would be bound by reading and writing the Gram matrix.
+_FEWEST_ROWS = 512
+# A sample has this many rows for each column or component.
+_SAMPLE_ASPECT = 8
+# Factoring the sample pays only if the tile is this many times as tall.
+_MIN_ROWS_A_SAMPLE = 4
+# Through the Gram matrix, a variance of this fraction of the largest costs its singular value
+# about 32 epsilons.
+_MIN_VARIANCE = 2.0**-10
 # A column that keeps less of its square than this, once the earlier columns are taken out of it,
 # has too few digits left in a Gram matrix.
-_LEAST_PIVOT = 1e-8
-# A product with an inverse may err by so many epsilons for each column, as Householder's QR may.
-_MOST_GROWTH = 4
+_MIN_PIVOT = 1e-8
+# A product with an inverse may err by this many epsilons for each column, as Householder's QR may.
+_MAX_GROWTH = 4
 
 
 class Scatter(NamedTuple):
@@ -45,14 +52,16 @@ class Scatter(NamedTuple):
 
 
 def _reduced(rows: Chunk) -> Chunk:
+    """Return the R of ``rows``, or themselves if they are fewer than the columns."""
     return rows if len(rows) < rows.shape[1] else namespace(rows).triu(backend(rows).triangle(rows))
 
 
 class _Slabs:
-    """The rows of a tile in double precision, less a ``shift``, after a column of ones."""
+    """The rows of a tile in double precision, minus a ``shift``, after a column of ones."""
 
     def __init__(self, tile: Region, samples: int) -> None:
-        self._tile, self._xp, (m, n) = tile, namespace(tile.like), tile.shape
+        self._tile, self._xp = tile, namespace(tile.like)
+        m, n = tile.shape
         self._height = backend(tile.like).slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
         stride = max(1, m // samples)
         runs = tile.steps(0, self._height)
@@ -73,38 +82,38 @@ class _Slabs:
         for rows in self._tile.steps(0, height, height):
             yield self._fill(buffer[: len(rows)], self._tile.read(rows))
 
-    def gram(self, turn: Callable[[Chunk], Chunk] = lambda columns: columns) -> Chunk:
-        """Return the Gram matrix of the rows, once ``turn`` has overwritten them as columns."""
+    def gram(self, solve: Callable[[Chunk], Chunk] = lambda columns: columns) -> Chunk:
+        """Return the Gram matrix. ``solve`` may first overwrite the transpose of each slab."""
         side = len(self.shift) + 1
         gram = self._xp.zeros((side, side), order="F")
         for slab in self:
-            backend(slab).add_gram(gram, turn(slab.T))
+            backend(slab).add_gram(gram, solve(slab.T))
         return gram
 
 
-def _solver(guide: Chunk) -> Callable[[Chunk], Chunk]:
-    """Return a function that solves with the lower triangle ``guide``.
+def _solver(lower: Chunk) -> Callable[[Chunk], Chunk]:
+    """Return a function that solves with the triangle ``lower``.
 
     A product with the inverse is much faster, and as stable unless the triangle magnifies its
     rounding errors.
     """
-    xp, ops, n = namespace(guide), backend(guide), len(guide)
-    inverse = ops.solve_left(guide, identity(guide, n).T, lower=True)
-    norms = xp.linalg.norm(guide, axis=1)
-    growth = (guide / norms[:, None]) ** 2 @ ((inverse * norms) ** 2).sum(axis=1)
-    if bool(growth.max() <= (_MOST_GROWTH * n) ** 2):
+    xp, ops, n = namespace(lower), backend(lower), len(lower)
+    inverse = ops.solve_left(lower, identity(lower, n).T, lower=True)
+    norms = xp.linalg.norm(lower, axis=1)
+    growth = (lower / norms[:, None]) ** 2 @ ((inverse * norms) ** 2).sum(axis=1)
+    if bool(growth.max() <= (_MAX_GROWTH * n) ** 2):
         return partial(ops.triangular_product, column_major_copy(inverse.T), adjoin=True)
-    return partial(ops.solve_left, guide, lower=True)
+    return partial(ops.solve_left, lower, lower=True)
 
 
 def _leading_rows(sample: Chunk, k: int) -> Chunk | None:
     """Return the sample's ``k`` leading right vectors, if their variances are of like size."""
-    xp, rows = namespace(sample), sample[:: max(1, len(sample) // (_SAMPLE_ASPECT * k)), 1:]
+    rows = sample[:: max(1, len(sample) // (_SAMPLE_ASPECT * k)), 1:]
     gram = rows @ rows.T
-    if len(rows) <= k or not bool(xp.isfinite(gram).all()):
+    if len(rows) <= k or not bool(namespace(gram).isfinite(gram).all()):
         return None
     values, vectors = backend(rows).eigh(gram, True, slice(len(rows) - k, None))
-    if not bool(values[0] > _LEAST_VARIANCE * values[-1]):
+    if not bool(values[0] > _MIN_VARIANCE * values[-1]):
         return None
     return (vectors / values**0.5).T @ rows
 
@@ -114,9 +123,10 @@ def _with_unit_diagonal_where(is_constant: Chunk, square: Chunk) -> Chunk:
     return column_major_copy(square + namespace(square).diag(is_constant))
 
 
-def _by_squaring(slabs: _Slabs, leading: Chunk) -> Chunk | None:
+def _from_gram(slabs: _Slabs, leading: Chunk) -> Chunk | None:
     """Return the root from the Gram matrix, if the variances along ``leading`` allow that."""
-    xp, ops, gram = namespace(slabs.shift), backend(slabs.shift), mirrored(slabs.gram())
+    gram = mirrored(slabs.gram())
+    xp, ops = namespace(gram), backend(gram)
     is_constant = (gram.diagonal() == 0) & (abs(slabs.sample).max(axis=0) == 0)
     if not bool(is_in_range(gram.diagonal() + is_constant)):
         return None
@@ -124,41 +134,39 @@ def _by_squaring(slabs: _Slabs, leading: Chunk) -> Chunk | None:
         # By Cauchy's interlacing, the tile's own leading variances are no smaller than these.
         centred = gram[1:, 1:] - gram[1:, :1] * gram[0, 1:] / gram[0, 0]
         least = ops.eigh(leading @ centred @ leading.T, False)[0]
-        if not bool(least >= _LEAST_VARIANCE * xp.linalg.norm(gram[1:, 1:] / least) * least):
+        if not bool(least >= _MIN_VARIANCE * xp.linalg.norm(gram[1:, 1:] / least) * least):
             return None
     lower = ops.cholesky(_with_unit_diagonal_where(is_constant, gram))
     if lower is None:
         return None
-    if leading is None and bool((lower.diagonal() ** 2 < _LEAST_PIVOT * gram.diagonal()).any()):
+    if leading is None and bool((lower.diagonal() ** 2 < _MIN_PIVOT * gram.diagonal()).any()):
         return None
     return lower.T * ~is_constant
 
 
-def _guided(slabs: _Slabs) -> Chunk | None:
-    """Return the root by one Cholesky pass over the rows, as the sample's triangle turns them."""
+def _preconditioned(slabs: _Slabs) -> Chunk | None:
+    """Return the root by CholeskyQR, with the sample's R as the preconditioner."""
     is_constant = abs(slabs.sample).max(axis=0) == 0
-    xp, rough = namespace(is_constant), _reduced(slabs.sample)
-    guide = _with_unit_diagonal_where(is_constant, rough.T)
-    gram = slabs.gram(_solver(guide))
-    is_constant &= gram.diagonal() == 0
-    lower = checked_cholesky(gram + xp.diag(is_constant))
-    return None if lower is None else (guide @ lower).T * ~is_constant
+    p = _with_unit_diagonal_where(is_constant, _reduced(slabs.sample).T)
+    return preconditioned_r(p, slabs.gram(_solver(p)), is_constant)
 
 
 def _root(slabs: _Slabs, tile: Region, k: int | None) -> Chunk:
-    (m, n), root = tile.shape, None
+    """Return the R of the slabs, by the cheapest method that passes its check."""
+    m, n = tile.shape
+    root = None
     if m > n and tile.dtype == np.float32:
         # Squared in double precision, the values keep single's own digits over a wide range.
-        root = _by_squaring(slabs, None)
+        root = _from_gram(slabs, None)
     elif m > n and k and 2 * k < n and (leading := _leading_rows(slabs.sample, k + 1)) is not None:
-        root = _by_squaring(slabs, leading)
-    if root is None and m >= _LEAST_SAMPLES * len(slabs.sample) and len(slabs.sample) > n:
-        root = _guided(slabs)
+        root = _from_gram(slabs, leading)
+    if root is None and m >= _MIN_ROWS_A_SAMPLE * len(slabs.sample) and len(slabs.sample) > n:
+        root = _preconditioned(slabs)
     return _stacked(_reduced(slab.copy()) for slab in slabs) if root is None else root
 
 
 def _stacked(roots: Iterable[Chunk]) -> Chunk:
-    """Return one root for all of these."""
+    """Return the root of the stacked ``roots``. Short ones wait until they fill a square."""
     triangle, waiting = None, []
     for root in roots:
         xp, ops, n = namespace(root), backend(root), root.shape[1]
@@ -197,8 +205,10 @@ def merge(*parts: Scatter) -> Scatter:
     parts = tuple(part for part in parts if part.samples) or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    xp, count, shift = namespace(parts[0].root), sum(x.samples for x in parts), parts[0].shift
+    xp, shift = namespace(parts[0].root), parts[0].shift
+    count = sum(x.samples for x in parts)
     means = [x.shift - shift + x.offset for x in parts]
     offset = sum(x.samples / count * mean for x, mean in zip(parts, means, strict=True))
+    # The scatter of all is that within the parts, plus that of their means.
     between = xp.stack([x.samples**0.5 * (y - offset) for x, y in zip(parts, means, strict=True)])
     return Scatter(count, shift, offset, _stacked([*(x.root for x in parts), _reduced(between)]))

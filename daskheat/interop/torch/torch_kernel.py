@@ -14,7 +14,7 @@ from daskheat.interop.torch.arrays import as_chunk, as_tensor, require_torch
 from daskheat.interop.torch.evaluation import evaluate
 from daskheat.interop.torch.pickling import Pickled
 from daskheat.interop.torch.snapshot import Snapshot, Ticket
-from daskheat.windows.arguments import parameter_names
+from daskheat.windows.arguments import parameters_of
 from daskheat.windows.remedies import advise_cast, with_remedy
 
 # What `stencil` and ``map_blocks`` pass only to a function that asks for it.
@@ -85,7 +85,7 @@ def _parameters(func: Callable[..., Any]) -> list[str]:
     torch = require_torch()
     if isinstance(func, torch.jit.ScriptFunction | torch.ScriptMethod):
         return [argument.name for argument in func.schema.arguments]
-    return parameter_names(func)
+    return list(parameters_of(func))
 
 
 class _Kernel:

@@ -14,7 +14,7 @@ from daskheat.interop.xarray.rolling import RollingMethod
 from daskheat.interop.xarray.stencils import ArrayStencils
 from daskheat.interop.xarray.windows import NamedWindows, require_known
 from daskheat.linalg._qr.api import QRResult
-from daskheat.linalg._svd.api import SVDResult
+from daskheat.linalg._svd import SVDResult
 from daskheat.tiles.resplit import resplit
 
 

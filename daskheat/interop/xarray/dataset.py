@@ -1,6 +1,5 @@
 """The methods of ``Dataset.heat``."""
 
-import inspect
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -15,18 +14,15 @@ from daskheat.interop.xarray.rolling import RollingMethod
 from daskheat.interop.xarray.stencils import named_stencil, require_step_dim
 from daskheat.interop.xarray.windows import by_dim, window_dims, windowed_dims
 from daskheat.linalg._qr.api import QRResult
-from daskheat.linalg._svd.api import SVDResult
+from daskheat.linalg._svd import SVDResult
+from daskheat.windows.arguments import parameters_of
 
 _BY_DIM = ("size", "step", "label", "window_dim")
 
 
 def _required_parameters(func: Callable[..., Any], given: Collection[str]) -> list[str]:
     """Return the names of the arguments that only blocks can fill."""
-    try:
-        parameters = inspect.signature(func).parameters.values()
-    except (TypeError, ValueError):  # Compiled functions may have no signature.
-        return []
-    positional = (x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
+    positional = (x for x in parameters_of(func).values() if x.kind <= x.POSITIONAL_OR_KEYWORD)
     return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 from daskheat import linalg
 from daskheat.core.adapter import Array, tokenize
 from daskheat.core.arguments import as_flag
-from daskheat.decomposition._masked_svd.graph import svd_of_valid
+from daskheat.decomposition._masked_svd import svd_of_valid
 from daskheat.interop.xarray.labels import (
     as_dims,
     axis_of,
@@ -22,7 +22,7 @@ from daskheat.interop.xarray.labels import (
     unitless,
 )
 from daskheat.linalg._qr.api import QRResult
-from daskheat.linalg._svd.api import SVDResult
+from daskheat.linalg._svd import SVDResult
 
 
 class Matrices:

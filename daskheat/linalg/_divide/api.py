@@ -1,7 +1,6 @@
 """``method="divide"`` of eigh and svd, on top of `spectrum.eigenpairs`."""
 
 from math import sqrt
-from operator import itemgetter
 
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.core.adapter import Array
@@ -11,7 +10,7 @@ from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import ascending_margins
 from daskheat.linalg._matrix.operands import adjoint
-from daskheat.linalg._matrix.signs import signed_in_strips
+from daskheat.linalg._matrix.signs import signed_rows
 from daskheat.linalg._polar.qdwh import polar_of_triangle
 from daskheat.linalg._polar.tiles import (
     combine,
@@ -50,7 +49,7 @@ def divide_eigh(
     values, v = eigenpairs(a, wanted, vectors, budget)
     if v is not None:
         margins = map_tiles("divide-margins", _tie_margins, [n], [values], norm_of(a))
-        v = signed_in_strips(v[:, kept], margins, itemgetter(kept))[0]
+        v = signed_rows(v[:, kept].T, margins[kept, None])[0].T
     return scaled_back(values[kept, None], exponent)[:, 0], v
 
 

@@ -27,7 +27,7 @@ def is_small_batch(shape: Sequence[int], elements: int, budget: Budget) -> bool:
 
 
 def batch_chunks(operands: Sequence[Array]) -> Chunks:
-    """Return the chunks of the broadcast batch axes: on each, those of the first that has it."""
+    """Return the chunks of the broadcast batch axes, each from the first operand that spans it."""
     found: list[Sizes] = []
     for axis in range(3, max(x.ndim for x in operands) + 1):
         cuts = [x.chunks[-axis] for x in operands if x.ndim >= axis]
@@ -76,9 +76,11 @@ def map_stacks(
 
     The batch axes of ``operands`` broadcast, and the kernel gets them unexpanded. ``results``
     gives the shape, after the batch axes, and the dtype of each array that it returns.
-    With a ``place``, the kernel first gets that of its own stack, for its error messages. Or else
-    a ``check(place, *stacks)`` does. It runs first, on a GPU in a task of its own.
-    If the kernel ``shares_operands``, a single matrix takes no room for each member of a stack.
+
+    With a ``place``, the kernel's first argument is its stack's position in the batch, for error
+    messages. If there is a ``check(place, *stacks)``, that gets it instead, and runs before the
+    kernel; on a GPU in a task of its own, so that each task waits for the device only once.
+    With ``shares_operands``, an operand that is a single matrix does not limit a stack's size.
     """
     own = [x for x in operands if not shares_operands or math.prod(x.shape[:-2]) > 1]
     shapes = [x.shape[-2:] for x in own] + [shape for shape, _ in results]
@@ -115,7 +117,8 @@ def map_matrices(func: Callable[..., Sequence[Array]], *operands: Array) -> list
     return list(_visit(func, operands[0].shape, (), operands))
 
 
-# A nested function that called itself would be a cycle, and keep persisted operands on the workers.
+# This is not nested in `map_matrices`: a recursive closure is a reference cycle, which would keep
+# persisted operands on the workers.
 def _visit(
     func: Callable[..., Sequence[Array]],
     shape: tuple[int, ...],

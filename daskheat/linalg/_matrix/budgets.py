@@ -15,6 +15,7 @@ _USABLE_SHARE = 0.75
 _TASKS_A_GPU = 4
 # cuSOLVER counts cells and workspaces in 32 bits. This leaves room even in single precision.
 _LARGEST_TILE = 6 * 2**30
+# A smaller ``array.chunk-size`` than this default is the user's choice, and limits tiles too.
 _DASKS_CHUNK_SIZE = 2**27
 
 
@@ -27,8 +28,10 @@ def tile_budget(dtype: np.dtype, *arrays: Array) -> Budget:
     budget = budget_of(dtype, *arrays)
     if on_host(meta_of(arrays[0])):
         return budget
-    workers, usable = current_workers(), _USABLE_SHARE * gpu_memory()
-    gpus, nbytes = max(1, workers.threads // workers.threads_each), budget.nbytes
+    workers = current_workers()
+    gpus = max(1, workers.threads // workers.threads_each)
+    usable = _USABLE_SHARE * gpu_memory()
+    nbytes = budget.nbytes
     if chunk_size_limit() >= _DASKS_CHUNK_SIZE:
         whole = sum(x.size for x in arrays) * dtype.itemsize  # NaN if a size is unknown
         fits_one = gpus == 1 and whole * BLOCKS_A_TASK <= usable

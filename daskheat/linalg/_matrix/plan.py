@@ -5,20 +5,25 @@ import math
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, nearly_even, regular, subdivide
 
-# Tiles hold this many elements where the budget and the matrix allow: enough to hide a
-# task's overhead, and few enough that a small worker holds several.
-_FEWEST_ELEMENTS, _MOST_ELEMENTS = 2**19, 2**22
+# A tile of this many elements hides the overhead of its task.
+_FEWEST_ELEMENTS = 2**19
+# A small worker can hold several tiles of this many elements.
+_MOST_ELEMENTS = 2**22
+# A GPU works so much faster that it needs this many to hide the overhead.
 _FEWEST_GPU_ELEMENTS = 2**26
 #: Narrower panels would leave much of a GPU idle.
 GPU_PANEL_WIDTH = 2048
 #: Within the limits on a tile, a matrix on the host gets this many tiles, enough for a few cores.
 TILES_A_MATRIX = 8
-#: A task's room holds this many full-height strips; half of it several panels and a strip twice.
+#: A task's memory is divided into this many full-height strips. Half of it then holds several
+#: panels, and the strip that they update before and after.
 STRIPS_A_TASK = 18
 # A task that joins a block holds its pieces and the block, and sending it takes a third copy.
 _COPIES_OF_A_BLOCK = 3
-# A chunk is thin if it has fewer rows than this, and more columns than that; or the other way.
-_THIN, _LONG = 32, 256
+# A chunk with a shorter side than this is thin: a tile would be cut out of very many of them.
+_THIN = 32
+# Unless its other side is longer than this, few tiles read a thin chunk, and it can stay.
+_LONG = 256
 
 
 def tile_elements(total: int, budget: Budget) -> int:
@@ -57,10 +62,11 @@ def joined_tiles(chunks: Chunks, budget: Budget, widest: int) -> Chunks:
 
 
 def own_axis(length: int, shared: Sizes, matrix: Chunks, budget: Budget, tile: int = 0) -> Sizes:
-    """Return regular chunks for a factor's own axis, beside the ``shared`` one of the ``matrix``.
+    """Return regular chunks for the axis of a factor that the ``matrix`` lacks, as Q's columns.
 
-    The factor of a split matrix is split too, if that keeps its blocks within the size limit.
-    Otherwise the chunks are ``tile`` long if they can be, which saves a copy.
+    The factor's other axis has the ``shared`` chunks. The factor of a split matrix is split too,
+    if that keeps its blocks within the size limit. Otherwise the chunks are ``tile`` long if they
+    can be, which saves a copy.
 
     >>> own_axis(9, (4, 4), ((4, 4), (9,)), Budget(10), tile=2)
     (9,)
@@ -98,7 +104,7 @@ def within_limit(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
 
 
 def cut_to_fit(chunks: Chunks, depth: int, budget: Budget, allowed: int = 0) -> Chunks:
-    """Return the chunks of some axes of a result, whose other axes add ``depth`` cells to each.
+    """Return the chunks of some axes of a result, whose other axes multiply a block by ``depth``.
 
     They stay as they are if a block is within the size limit and fits the workers, or has no more
     cells than are ``allowed``. Otherwise the first axes get shorter, regular chunks.
@@ -106,9 +112,10 @@ def cut_to_fit(chunks: Chunks, depth: int, budget: Budget, allowed: int = 0) -> 
     >>> cut_to_fit(((6,), (10,)), 2, Budget(30)), cut_to_fit(((6,), (10,)), 3, Budget(30))
     (((6,), (10,)), ((1, 1, 1, 1, 1, 1), (10,)))
     """
-    budget, cut = budget.for_results, list(chunks)
+    budget = budget.for_results
     if depth * math.prod(map(max, chunks)) <= max(allowed, budget.share(_COPIES_OF_A_BLOCK)):
         return chunks
+    cut = list(chunks)
     for axis, sizes in enumerate(chunks):
         longest = budget.cells // (depth * math.prod(map(max, cut)) // max(sizes))
         if longest < max(sizes):

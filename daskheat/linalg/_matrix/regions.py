@@ -13,7 +13,7 @@ from daskheat.linalg._matrix.kernels.regions import Region
 
 
 class Regions:
-    """Reads the matrix ``x`` in ``dtype``. With a ``label``, tasks cut out small pieces first."""
+    """Reads the matrix ``x`` in ``dtype``. For ``label``, see `Graph.read`."""
 
     def __init__(self, graph: Graph, x: Array, dtype: np.dtype, label: str | None = None) -> None:
         self._graph, self._x, self._dtype, self._label = graph, x, dtype, label

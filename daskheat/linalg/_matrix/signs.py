@@ -1,44 +1,36 @@
-"""The sign rule for vectors that no one task holds."""
+"""The sign rule of `kernels.signs`, for vectors that are the rows of a Dask array.
 
-from collections.abc import Callable
-from operator import getitem
+The array must have no empty chunks.
+"""
 
-from daskheat.backends.chunks import Chunk
-from daskheat.core.adapter import Array, block_of, inline, meta_like
-from daskheat.core.graph import Graph
-from daskheat.core.rechunk import in_one_chunk
-from daskheat.indexing.cuts import nearly_even, spans
-from daskheat.linalg._matrix.budgets import tile_budget
-from daskheat.linalg._matrix.kernels import signs
-from daskheat.linalg._matrix.kernels.regions import Region
-from daskheat.linalg._matrix.regions import Regions
+import numpy as np
+
+from daskheat.core.adapter import Array, map_blocks, meta_like, reduce_axes
+from daskheat.core.rechunk import rechunk_exactly
+from daskheat.linalg._matrix.batches import with_chunks
+from daskheat.linalg._matrix.kernels.signs import first_at_least, remove_phases
 
 
-def _signed_strip(strip: Region, margins: Chunk, columns: range) -> tuple[Chunk, Chunk]:
-    rows = strip.read().T
-    entries = signs.deciding_entries(rows, margins[columns.start : columns.stop])
-    return signs.turned(rows, entries).T, signs.phases_of(entries).T
+def aligned_with(vectors: Array, column: Array) -> Array:
+    """Return a column, or one number a matrix, in blocks that pair with those of ``vectors``."""
+    rows = (1,) if column.shape[-2] == 1 else vectors.chunks[-2]
+    return rechunk_exactly(column, (*vectors.chunks[:-2], rows, (1,)), "tasks")
 
 
-def signed_in_strips(
-    vectors: Array, values: Array, margins: Callable[[Chunk], Chunk]
-) -> tuple[Array, Array]:
-    """Return the columns with the sign rule applied, and the row of phases that it took off.
-
-    ``margins(values)`` gives the columns' `tie_margins`, so ``values`` may hold neighbours too.
-    """
-    (n, k), budget = vectors.shape, tile_budget(vectors.dtype, vectors).for_results
-    values = in_one_chunk(values)
-    widths = nearly_even(k, budget.cells // n)
-    graph = Graph([vectors, values], "signs", margins, widths)
-    source = Regions(graph, vectors, vectors.dtype, "signs-cut")
-    shares = inline(margins, block_of(values, 0))
-    for j, columns in enumerate(spans(widths)):
-        strip = source.read(range(n), columns)
-        both = graph.add("signs", (j,), _signed_strip, strip, shares, columns)
-        graph.add("signs-vectors", (0, j), getitem, both, 0)
-        graph.add("signs-phases", (0, j), getitem, both, 1)
+def deciding_entries(vectors: Array, margins: Array) -> Array:
+    """Return, as a column, each row's first entry that ties with its largest."""
+    *outer, across = vectors.chunks
     meta = meta_like(vectors)
-    return graph.array("signs-vectors", ((n,), widths), meta), graph.array(
-        "signs-phases", ((1,), widths), meta
-    )
+    least = reduce_axes(np.max, abs(vectors), -1) * (1 - aligned_with(vectors, margins))
+    # The first in each block, then the first of those.
+    one_each = (*outer, (1,) * len(across))
+    firsts = map_blocks(first_at_least, vectors, least, chunks=one_each, meta=meta)
+    firsts = with_chunks(firsts, -1, (len(across),))
+    return map_blocks(first_at_least, firsts, least, chunks=(*outer, (1,)), meta=meta)
+
+
+def signed_rows(vectors: Array, margins: Array) -> tuple[Array, Array]:
+    """Return the rows with the sign rule applied, and their `deciding_entries` before that."""
+    entries = deciding_entries(vectors, margins)
+    meta = meta_like(vectors)
+    return map_blocks(remove_phases, vectors, entries, chunks=vectors.chunks, meta=meta), entries

@@ -14,9 +14,9 @@ from daskheat.indexing.cuts import Chunks, Sizes, edges, spans
 from daskheat.indexing.pieces import cover
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, zeros
 
-# A block within this many strips reads their tiles whole, which saves a copy.
+# A block of a result that spans at most this many strips fetches their tiles whole, to save a copy.
 _FEW_STRIPS = 4
-# So does a tile, if it then fetches at most this many times its own bytes.
+# A tile fetches its sources whole if they have at most this many times its own bytes.
 _MOST_FETCHED = 1.5
 
 
@@ -45,7 +45,8 @@ class Strip:
 
     def __init__(self, graph: Graph, label: str, height: int, columns: range, dtype: np.dtype):
         self.columns = columns
-        self._graph, self.cut_label, self._dtype = graph, f"{label}-cut", dtype
+        self.cut_label = f"{label}-cut"
+        self._graph, self._dtype = graph, dtype
         self._bounds = [0, height]
         self._bands = [_Band(0, ())]
 
@@ -73,7 +74,7 @@ class Strip:
         return strips
 
     def pieces(self, rows: Sequence[range], part: range, offset: int = 0) -> Iterator[Read]:
-        """Yield what to read for these rows, stacked, and own columns ``part``.
+        """Yield what to read for these rows, stacked, and a ``part`` of the strip's columns.
 
         The targets' columns start at ``offset``.
         """
@@ -83,10 +84,8 @@ class Strip:
                 top, sources = self._bands[band]
                 taken = slice(top + inside.start, top + inside.stop)
                 for found in sources:
-                    start, stop = (
-                        max(found.columns.start, part.start),
-                        min(found.columns.stop, part.stop),
-                    )
+                    start = max(found.columns.start, part.start)
+                    stop = min(found.columns.stop, part.stop)
                     if start < stop:
                         shift = found.offset - found.columns.start
                         yield (
@@ -113,7 +112,8 @@ class Strip:
     def write(self, rows: Sequence[range], ref: TaskRef | None) -> None:
         """Record that the result ``ref`` is these rows, stacked; ``None`` makes them zero."""
         size = sum(map(len, rows)) * len(self.columns)
-        sources, offset = [_Source(ref, 0, slice(0, len(self.columns)), size)] if ref else [], 0
+        sources = [_Source(ref, 0, slice(0, len(self.columns)), size)] if ref else []
+        offset = 0
         for run in filter(None, rows):
             self._cut(run.start)
             self._cut(run.stop)
@@ -123,6 +123,7 @@ class Strip:
             offset += len(run)
 
     def _cut(self, row: int) -> None:
+        """Make a band start at ``row``."""
         band = bisect_right(self._bounds, row) - 1
         if skipped := row - self._bounds[band]:
             offset, sources = self._bands[band]
@@ -145,8 +146,8 @@ def add_blocks(
     build: Callable[..., Chunk] = build_tile,
 ) -> None:
     """Add the blocks, in ``chunks``, of the matrix that ``strips`` now hold."""
-    bounds, itemsize = edges(len(strip.columns) for strip in strips), meta.dtype.itemsize
-    limit = chunk_size_limit()
+    bounds = edges(len(strip.columns) for strip in strips)
+    itemsize, limit = meta.dtype.itemsize, chunk_size_limit()
     for j, columns in enumerate(spans(chunks[1])):
         parts = cover(bounds, columns.start, columns.stop)
         for i, rows in enumerate(spans(chunks[0])):

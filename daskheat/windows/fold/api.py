@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 
 from daskheat.core.adapter import Array, normalize_chunks
-from daskheat.core.arguments import as_axis, as_choice, as_dense, as_int, require_known_chunks
+from daskheat.core.arguments import (
+    as_axis,
+    as_choice,
+    as_dense,
+    as_flag,
+    as_int,
+    require_known_chunks,
+)
 from daskheat.core.kinds import keeps_kind
 from daskheat.indexing.cuts import Chunks
-from daskheat.windows.arguments import PerAxis, as_axes, as_cover, as_list, per_axis
+from daskheat.windows.arguments import PerAxis, as_axes, as_list, per_axis
 from daskheat.windows.fold.graph import default_chunks, fold_graph
 from daskheat.windows.plan.geometry import Windows
 from daskheat.windows.weights import as_window_weights, in_precision
@@ -149,7 +156,7 @@ def _as_windows(
     ndim = w.ndim - folds
     axes = as_axes(axis, ndim)
     steps = per_axis(step, "step", folds)
-    cover = as_cover(cover)
+    cover = as_flag(cover, "cover")
     if cover and length is None:
         raise ValueError("cover=True needs length, which tells where the last window lies")
     given = None if length is None else per_axis(length, "length", folds)

@@ -1,6 +1,5 @@
 """Time-stepped stencils that take several steps for each exchange of ghost cells."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,15 +20,15 @@ from daskheat.core.arguments import (
 )
 from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import is_array, keeps_kind
-from daskheat.windows.arguments import as_of_now, parameter_names
+from daskheat.core.rechunk import empty_array
+from daskheat.windows.arguments import as_of_now, parameters_of, signature_of
 from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.boundaries import Depths, Sides
 from daskheat.windows.halo.plan import PaddedAxis
 from daskheat.windows.stencil.check import check_reach, screen_reach
-from daskheat.windows.stencil.graph import Operand, add_rounds
+from daskheat.windows.stencil.graph import Operand, add_steps
 from daskheat.windows.stencil.kernels import Scheme
 from daskheat.windows.stencil.plan import DEVICE, HOST, plan_stencil
-from daskheat.windows.stencil.snapshots import empty_snapshots
 
 
 @keeps_kind
@@ -141,11 +140,12 @@ def stencil(
         _padded(array, first, depths, own, "boundary" if i < count else "field_boundary")
         for i, (array, own) in enumerate(zip([*arrays, *fields], sides, strict=True))
     ]
-    takes_step = "step" in parameter_names(func)
+    takes_step = "step" in parameters_of(func)
     func = _with_keywords(func, len(operands), takes_step, kwargs)
     numbers = range(first_step, first_step + steps - steps % (every or 1))
     if not numbers or not first.size:
-        same = [empty_snapshots(a, steps // every) if every else a.copy() for a in arrays]
+        snapshots = ((1,) * (steps // every) or (0,)) if every else None
+        same = [empty_array(a, (snapshots, *a.chunks)) if snapshots else a.copy() for a in arrays]
         return tuple(same) if coupled else same[0]
 
     inputs, axes, constants, profiles = zip(*operands, strict=True)
@@ -168,7 +168,7 @@ def stencil(
         *("stencil", func, axes, constants, count, coupled, first_step, len(numbers), every, plan),
     )
     labels = [f"stencil-{i}" for i in range(count)] if coupled else ["stencil"]
-    add_rounds(graph, func, scheme, plan, numbers, every, operands, labels)
+    add_steps(graph, func, scheme, plan, numbers, every, operands, labels)
     lead = [(1,) * (steps // every)] if every else []
     results = tuple(map(graph.array, labels, ((*lead, *a.chunks) for a in arrays), metas))
     return results if coupled else results[0]
@@ -209,11 +209,8 @@ def _with_keywords(
                 "pass it in fields, or compute it first"
             )
     keywords = [*kwargs, *["step"] * takes_step]
-    try:
-        # A wrapper may supply some of the arguments of the function that it wraps.
-        signature = inspect.signature(func, follow_wrapped=False)
-    except (TypeError, ValueError):  # Compiled functions may have no signature.
-        signature = None
+    # A wrapper may supply some of the arguments of the function that it wraps.
+    signature = signature_of(func, follow_wrapped=False)
     try:
         if signature is not None:
             signature.bind(*range(blocks), **dict.fromkeys(keywords))

@@ -1,4 +1,4 @@
-"""The rounds of a stencil: one exchange of ghost cells, then several steps on each block."""
+"""The tasks of a stencil: each exchange of ghost cells is followed by several steps on a block."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -28,7 +28,7 @@ class Operand(NamedTuple):
     profiles: Mapping[Side, Array]
 
 
-def add_rounds(
+def add_steps(
     graph: Graph,
     func: Callable[..., Any],
     scheme: Scheme,
@@ -45,7 +45,7 @@ def add_rounds(
     numblocks = list(map(len, cells))
     touching = [a for a, axis in enumerate(scheme.axes[0]) if any(axis.depth)]
     stores = [Store.of(operand.array) for operand in operands]
-    # Fields are read in the same way in all rounds of one length.
+    # Fields are read in the same way for all exchanges with the same number of steps.
     field_reads: dict[int, list[Any]] = {}
 
     def reads_of(i: int, turn: int, length: int) -> list[Any]:
@@ -66,9 +66,9 @@ def add_rounds(
         taken, since = divmod(run.start - steps.start, between)
         for index, block, *own in zip(grid, product(*cells), *reads, strict=True):
             recipes, results = zip(*own, strict=True)
-            gate = snapshots.gate(taken - 1, index) if snapshots and not since else None
+            barrier = snapshots.barrier(taken - 1, index) if snapshots and not since else None
             arguments = (
-                inline(after, gate, shared) if gate else shared,
+                inline(after, barrier, shared) if barrier else shared,
                 scheme,
                 block,
                 run,

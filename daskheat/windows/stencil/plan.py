@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     steps: int
 
     def runs(self, numbers: range, every: int) -> Iterator[range]:
-        """Yield the steps of each round. One ends after ``every`` so many of ``numbers``.
+        """Yield the steps that follow each exchange. They also stop at ``every`` snapshot.
 
         >>> list(Plan((), (), 2).runs(range(1, 7), 3))
         [range(1, 3), range(3, 4), range(4, 6), range(6, 7)]

@@ -3,7 +3,7 @@
 Left alone, Dask takes the longest chain first: all the steps, and only then the tasks that write
 or reduce the snapshots, which are meanwhile all in memory. Two things prevent that.
 
-- The next steps wait at a gate until each block of the snapshot is made.
+- The next steps wait at a barrier until each block of the snapshot is made.
 - `dask.order` leaves its chain for a side path that ends in a task whose other inputs are ready,
   and then goes on for as long as each task has one reader. So a snapshot's block is such a task,
   and nothing here reads it.
@@ -17,8 +17,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from daskheat.backends.chunks import Chunk
-from daskheat.backends.copies import empty_tile
-from daskheat.core.adapter import Array, TaskRef, meta_like
+from daskheat.core.adapter import TaskRef
 from daskheat.core.graph import Graph, after, nothing
 from daskheat.indexing.cuts import Chunks, Sizes, edges
 
@@ -26,10 +25,10 @@ Blocks = Mapping[tuple[int, ...], TaskRef]
 
 
 class Snapshots:
-    """The gates of ``count`` snapshots of a stencil whose steps run on blocks of ``chunks``.
+    """The barriers of ``count`` snapshots of a stencil whose steps run on blocks of ``chunks``.
 
     Blocks exchange ghost cells only along the ``touching`` axes. Each frame of such blocks has
-    its own gates, so that it can take all its steps before the next frame is loaded.
+    its own barriers, so that it can take all its steps before the next frame is loaded.
     """
 
     def __init__(self, graph: Graph, chunks: Chunks, touching: Collection[int], count: int) -> None:
@@ -43,7 +42,7 @@ class Snapshots:
             self._add_start(frame)
 
     def _add_start(self, frame: Sequence[int]) -> None:
-        """Add the gate of the first steps: a small tree of tasks that do nothing.
+        """Add the barrier of the first steps: a small tree of tasks that do nothing.
 
         `dask.order` looks at side paths only once it has had to turn back at a fork.
         """
@@ -51,11 +50,11 @@ class Snapshots:
         for i in (0, 1):
             tips = [add("stencil-start", (*frame, i, j), nothing) for j in (0, 1)]
             forks.append(add("stencil-start", (*frame, i), nothing, *tips))
-        add("stencil-gate", (-1, *frame), nothing, *forks)
+        add("stencil-barrier", (-1, *frame), nothing, *forks)
 
-    def gate(self, number: int, block: Sequence[int]) -> TaskRef:
+    def barrier(self, number: int, block: Sequence[int]) -> TaskRef:
         """Return what a block's steps wait for after snapshot ``number``, or -1 at the start."""
-        return self._graph.ref("stencil-gate", number, *(block[axis] for axis in self._apart))
+        return self._graph.ref("stencil-barrier", number, *(block[axis] for axis in self._apart))
 
     def add(self, number: int, arrays: Mapping[str, tuple[Chunks, Blocks]]) -> None:
         """Make a snapshot under each label, of the blocks of an array in some chunks."""
@@ -65,15 +64,17 @@ class Snapshots:
             for index, block in blocks.items():
                 frame = tuple(row[index[axis]] for axis, row in rows.items())
                 lifted = graph.add("stencil-snapshot", (number, i, *index), _with_step_axis, block)
-                start = graph.ref("stencil-gate", -1, *frame)
+                start = graph.ref("stencil-barrier", -1, *frame)
                 graph.add(label, (number, *index), after, start, lifted)
-                # The gate itself would fetch all blocks to one worker.
+                # The barrier itself would fetch all blocks to one worker.
                 made[frame].append(graph.add("stencil-made", (number, i, *index), nothing, block))
         for frame, done in made.items():
-            start, place = graph.ref("stencil-gate", -1, *frame), (number, *frame)
+            start, place = graph.ref("stencil-barrier", -1, *frame), (number, *frame)
             # With one reader each, these would be side paths too, and might be taken first.
-            twins = [graph.add("stencil-gate", (*place, i), nothing, start, *done) for i in (0, 1)]
-            graph.add("stencil-gate", place, nothing, *twins)
+            twins = [
+                graph.add("stencil-barrier", (*place, i), nothing, start, *done) for i in (0, 1)
+            ]
+            graph.add("stencil-barrier", place, nothing, *twins)
 
 
 def _holders(blocks: Sizes, chunks: Sizes) -> list[int]:
@@ -84,13 +85,3 @@ def _holders(blocks: Sizes, chunks: Sizes) -> list[int]:
 
 def _with_step_axis(block: Chunk) -> Chunk:
     return block[None]
-
-
-def empty_snapshots(like: Array, count: int) -> Array:
-    """Return ``count`` snapshots of ``like``, where that makes no cells."""
-    graph, meta = Graph([like], "stencil", count), meta_like(like)
-    chunks = ((1,) * count or (0,), *like.chunks)
-    for index in np.ndindex(*map(len, chunks)):
-        shape = tuple(sizes[i] for sizes, i in zip(chunks, index, strict=True))
-        graph.add("stencil", index, empty_tile, meta, shape)
-    return graph.array("stencil", chunks, meta)

@@ -210,10 +210,10 @@ class EOF:
             found[name] = array.transpose(..., *(dim for dim in order if dim in array.dims))
         return found[None] if None in found else gathered(found, self._attrs)
 
-    def _with_data(self, settle: Callable[..., Sequence[Any]], options: dict[str, Any]) -> "EOF":
+    def _with_data(self, run: Callable[..., Sequence[Any]], options: dict[str, Any]) -> "EOF":
         groups = self._components, self._patterns, self._means, self._factors
         arrays = [x for group in groups for x in group.values()] + [self._scores, *self._spectrum]
-        data = settle([x.data for x in arrays], **options)
+        data = run([x.data for x in arrays], **options)
         new = (x.copy(deep=False, data=y) for x, y in zip(arrays, data, strict=True))
         variables = [{name: next(new) for name in group} for group in groups]
         return EOF(*variables, next(new), list(new), self._orders, self._attrs)  # type: ignore[arg-type,call-arg]

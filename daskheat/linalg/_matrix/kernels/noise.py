@@ -1,4 +1,4 @@
-"""Random numbers by hashing their places, which keeps tasks pure and uploads nothing to a GPU."""
+"""Random numbers as hashes of their indices, so tasks are pure and upload nothing to a GPU."""
 
 import math
 

@@ -40,6 +40,6 @@ class Place(NamedTuple):
 
 def lstsq_advice(name: str, dtype: np.dtype) -> str:
     """Return the remedy for the singular matrix ``name``."""
-    # lstsq counts the rank in double precision, which would take single's rounding for data.
+    # lstsq's default rcond is for double precision, and would count rounding errors as rank.
     rcond = ", rcond=1e-6" if np.finfo(dtype).bits < 64 else ""
     return f"lstsq({name}, b{rcond}) gives the minimum-norm solution for one vector or matrix b"

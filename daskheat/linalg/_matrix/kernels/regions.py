@@ -14,18 +14,20 @@ from daskheat.linalg._matrix.kernels.tiles import TileSpec, read_tile
 class Region:
     """A rectangle of a matrix, as a grid of pieces that are not empty, read in ``dtype``.
 
-    An ``offset``, a row or a column, is taken off each part as it is read.
+    An ``offset``, a row or a column, is subtracted from each part as it is read.
     """
 
     def __init__(self, dtype: np.dtype, grid: Sequence[Sequence[Chunk]], offset: Chunk = None):
-        self.dtype, self._grid, self.like, self._offset = dtype, grid, grid[0][0], offset
+        self.dtype, self._grid, self._offset = dtype, grid, offset
+        #: Any one piece, which tells the array library.
+        self.like = grid[0][0]
         self._sizes = tuple(len(row[0]) for row in grid), tuple(x.shape[1] for x in grid[0])
         self._bounds = list(map(edges, self._sizes))
         self.shape = self._bounds[0][-1], self._bounds[1][-1]
 
     @classmethod
     def of(cls, dtype: np.dtype, across: int, sources: Sequence[Index], *chunks: Chunk) -> Self:
-        """Cut the pieces out of chunks that come row by row, so many ``across``."""
+        """Cut the pieces out of chunks that come row by row, with ``across`` in a row."""
         for chunk in chunks:
             require_dense_chunk(chunk)
         pieces = [chunk[source] for source, chunk in zip(sources, chunks, strict=True)]
@@ -37,7 +39,7 @@ class Region:
         return Region(self.dtype, grid, None if self._offset is None else self._offset.T)
 
     def less(self, row: Chunk) -> "Region":
-        """Return the region with ``row`` taken off each of its rows, without a copy."""
+        """Return the region with ``row`` subtracted from each of its rows, without a copy."""
         return Region(self.dtype, self._grid, row[None])
 
     def astype(self, dtype: np.dtype) -> "Region":
@@ -74,7 +76,7 @@ class Region:
         if self._offset is None:
             return tile
         offsets = namespace(tile).broadcast_to(self._offset, self.shape)
-        # The offset may have a higher precision, which the difference still gains from.
+        # The offset may have a higher precision, so only the difference is rounded.
         own = offsets[tuple(slice(x.start, x.stop) for x in runs)]
         return namespace(tile).subtract(tile, own, out=namespace(tile).empty_like(tile))
 

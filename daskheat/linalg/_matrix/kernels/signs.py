@@ -12,22 +12,23 @@ from daskheat.backends.reductions import first_true, reduce_along
 
 # A vector's error is about epsilon times the largest value, over the gap to the nearest other.
 # Ties were seen to differ by up to 8 such errors in double precision, and 3 in single.
-_ERRORS_A_MARGIN = {"d": 64, "f": 8}
-_LEAST_EPSILONS = 64
-# No margin is wider than this share of the largest entry.
-_WIDEST = 1 / 32
+_SAFETY_FACTOR = {"d": 64, "f": 8}
+# However large the gap is, rounding may part equal entries by a few epsilons.
+_MIN_EPSILONS = 64
+# With a wider margin, an entry that is plainly not the largest could decide the sign.
+_MAX_MARGIN = 1 / 32
 # From this margin on the vector itself depends on rounding, and no rule can fix its sign.
-_HOPELESS = {"d": 1 / 8, "f": 1}
+_UNDETERMINED = {"d": 1 / 8, "f": 1}
 
 
 @np.errstate(all="ignore")
 def tie_margins(
     values: Chunk, counted: Chunk | None = None, largest: Chunk = None, errors: Chunk = 0
 ) -> Chunk:
-    """Return for each of the descending ``values`` the share by which entries may differ and tie.
+    """Return the relative difference up to which entries tie, for each descending value's vector.
 
-    Values that are not ``counted`` must come last, and are no other's neighbours. ``largest``
-    is the matrix's norm, if not the first value's size. ``errors`` are an iteration's residuals.
+    Values that are not ``counted`` must come last, and make no gaps. ``largest`` is the matrix's
+    norm, by default the first value. ``errors`` are an iteration's residuals.
     """
     xp, eps = namespace(values), float(np.finfo(values.dtype).eps)
     steps = values[..., :-1] - values[..., 1:]
@@ -36,15 +37,16 @@ def tie_margins(
     end = xp.full_like(values[..., :1], np.inf)
     gaps = xp.minimum(xp.concatenate([end, steps], axis=-1), xp.concatenate([steps, end], axis=-1))
     largest = values[..., :1] if largest is None else largest
-    margins = (_ERRORS_A_MARGIN[values.dtype.char] * eps + 2 * errors) * (largest / gaps)
-    return xp.clip(
-        xp.where(margins < _HOPELESS[values.dtype.char], margins, 0), _LEAST_EPSILONS * eps, _WIDEST
-    )
+    precision = values.dtype.char
+    margins = (_SAFETY_FACTOR[precision] * eps + 2 * errors) * (largest / gaps)
+    margins = xp.where(margins < _UNDETERMINED[precision], margins, 0)
+    return xp.clip(margins, _MIN_EPSILONS * eps, _MAX_MARGIN)
 
 
-def first_from(vectors: Chunk, least: Chunk) -> Chunk:
+def first_at_least(vectors: Chunk, least: Chunk) -> Chunk:
     """Return, as a column, each row's first entry whose size is at least ``least``; else 0."""
-    xp, large = namespace(vectors), abs(vectors) >= least
+    xp = namespace(vectors)
+    large = abs(vectors) >= least
     if not vectors.shape[-1]:
         return vectors.sum(axis=-1, keepdims=True)
     first = xp.take_along_axis(vectors, first_true(large)[..., None], axis=-1)
@@ -54,7 +56,7 @@ def first_from(vectors: Chunk, least: Chunk) -> Chunk:
 def deciding_entries(vectors: Chunk, margins: Chunk) -> Chunk:
     """Return, as a column, each row's first entry that ties with its largest."""
     largest = reduce_along(abs(vectors), "max", -1, keepdims=True)
-    return first_from(vectors, largest * (1 - margins[..., None]))
+    return first_at_least(vectors, largest * (1 - margins[..., None]))
 
 
 def phases_of(entries: Chunk) -> Chunk:
@@ -63,28 +65,29 @@ def phases_of(entries: Chunk) -> Chunk:
     return entries / abs(entries)
 
 
-def turned(vectors: Chunk, entries: Chunk) -> Chunk:
+def remove_phases(vectors: Chunk, entries: Chunk) -> Chunk:
     """Return each row times the phase that makes its entry in ``entries`` real and positive."""
     result = vectors * phases_of(entries).conj()
     if vectors.dtype.kind != "c":
         return result
+    # The product would leave that entry with an imaginary part of rounding errors.
     return namespace(vectors).where(vectors == entries, abs(vectors), result)
 
 
 def ascending_margins(values: Chunk, largest: Chunk = None) -> Chunk:
     """Return `tie_margins` for ascending eigenvalues of any sign."""
-    xp, own = namespace(values), abs(values).max(axis=-1, keepdims=True)
-    largest = own if largest is None else xp.maximum(own, largest)
+    own = abs(values).max(axis=-1, keepdims=True)
+    largest = own if largest is None else namespace(values).maximum(own, largest)
     return tie_margins(values[..., ::-1], None, largest)[..., ::-1]
 
 
 def signed_columns(vectors: Chunk, margins: Chunk) -> Chunk:
     """Return the columns with the sign rule applied."""
     rows = vectors.swapaxes(-1, -2)
-    return turned(rows, deciding_entries(rows, margins)).swapaxes(-1, -2)
+    return remove_phases(rows, deciding_entries(rows, margins)).swapaxes(-1, -2)
 
 
 def signed_pairs(u: Chunk, vh: Chunk, margins: Chunk) -> tuple[Chunk, Chunk]:
     """Return the rows of ``vh`` with the sign rule applied, and the columns of ``u`` to match."""
     entries = deciding_entries(vh, margins)
-    return u * phases_of(entries).swapaxes(-1, -2), turned(vh, entries)
+    return u * phases_of(entries).swapaxes(-1, -2), remove_phases(vh, entries)

@@ -38,7 +38,7 @@ def column_major_copy(matrix: Chunk, dtype: np.dtype | None = None) -> Chunk:
 
 
 def cast(stack: Chunk, dtype: np.dtype) -> Chunk:
-    """Return a copy in ``dtype``, which in a wider one keeps subnormal numbers too."""
+    """Return a copy in ``dtype``. Subnormal numbers survive, which a GPU's ``astype`` zeroes."""
     ops = backend(stack)
     if ops.FLUSHES_SUBNORMALS:
         return ops.copy_into(namespace(stack).empty_like(stack, dtype), stack)
@@ -69,7 +69,7 @@ def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
 
 
 def copy_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
-    """Return a new tile in the order of its first chunk, which spares a transposition."""
+    """Return a new tile in the order of its first chunk, which avoids a transposition."""
     xp, strides = namespace(chunks[0]), chunks[0].strides
     tile = xp.empty(spec.shape, spec.dtype, order="C" if strides[0] > strides[1] else "F")
     if sum(tile[target].size for _, target in spec.placements) < tile.size:

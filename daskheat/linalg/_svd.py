@@ -1,4 +1,9 @@
-"""The thin SVD: check the arguments and choose the method. The direct one reduces by QR."""
+"""The thin SVD: the choice of method, and the direct one.
+
+That reduces a tall A to ``Q R``, takes the SVD of R in one task, and multiplies its U by Q.
+T. F. Chan, "An improved algorithm for computing the singular value decomposition", ACM Trans.
+Math. Software 8 (1982).
+"""
 
 import math
 from functools import partial
@@ -6,11 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskheat.backends import backend, chunks
+from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.cuda import LARGEST_SIDE
-from daskheat.core.adapter import Array
+from daskheat.backends.threads import one_blas_thread
+from daskheat.core.adapter import Array, map_blocks, meta_like
 from daskheat.core.arguments import as_int, require_known_chunks
 from daskheat.core.kinds import keeps_kind
-from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
 from daskheat.core.workers import is_on_gpu
 from daskheat.indexing.budget import Budget
 from daskheat.linalg._divide.api import divide_svd
@@ -24,14 +32,13 @@ from daskheat.linalg._matrix.batches import (
 )
 from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.kernels.signs import tie_margins
+from daskheat.linalg._matrix.kernels.signs import phases_of, signed_pairs, tie_margins
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, in_precision, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
-from daskheat.linalg._matrix.signs import signed_in_strips
+from daskheat.linalg._matrix.signs import signed_rows
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
-from daskheat.linalg._svd.kernels import decompose, require_finite, singular_values
 
 
 class SVDResult(NamedTuple):
@@ -44,12 +51,9 @@ class SVDResult(NamedTuple):
 
 def _in_one_task(place: Place, a: Array, k: int, compute_uv: bool, budget: Budget) -> list[Array]:
     (m, n), real = a.shape[-2:], np.finfo(a.dtype).dtype
-    if not compute_uv:
-        return map_stacks(
-            "svd", singular_values, [k], [a], [((k,), real)], budget, place, require_finite
-        )
-    results = [((m, k), a.dtype), ((k,), real), ((k, n), a.dtype)]
-    return map_stacks("svd", decompose, [k], [a], results, budget, place, require_finite)
+    u, s, vh = ((m, k), a.dtype), ((k,), real), ((k, n), a.dtype)
+    kernel, results = (_decompose, [u, s, vh]) if compute_uv else (singular_values, [s])
+    return map_stacks("svd", kernel, [k], [a], results, budget, place, require_finite)
 
 
 def _svd_matrix(place: Place, a: Array, k: int, compute_uv: bool) -> list[Array]:
@@ -75,8 +79,11 @@ def _by_division(a: Array, k: int, compute_uv: bool) -> list[Array]:
     u, s, vh = divide_svd(a, k=min(k + compute_uv, a.shape[1]), vectors=compute_uv)
     if u is None or vh is None:
         return [s]
-    u, (v, phases) = u[:, :k], signed_in_strips(vh[:k].T, s, tie_margins)
-    return [u * with_chunks(phases, 1, u.chunks[1]), s[:k], v.T]
+    margins = map_blocks(tie_margins, in_one_chunk(s), meta=meta_like(s))
+    vh, entries = signed_rows(vh[:k], margins[:k, None])
+    phases = map_blocks(phases_of, entries, meta=meta_like(entries)).T
+    u = u[:, :k]
+    return [u * with_chunks(phases, 1, u.chunks[1]), s[:k], vh]
 
 
 def require_room_for_svd(a: Array, dtype: np.dtype, *, vectors: bool, remedy: str) -> None:
@@ -178,10 +185,13 @@ def svd(
             "full_matrices=True is not supported: svd is thin. Pass full_matrices=False, or use "
             "qr(a, mode='complete') for a full basis"
         )
-    iteration = as_iteration(a := as_matrices(a), method, k, tol, passes, seed)
-    dtype, may_be_unknown = working_dtype(a), a.ndim == 2 and method == "direct"
-    require_known_chunks(a, "a", [1] if may_be_unknown else None)
-    (m, n), k, budget = a.shape[-2:], as_count(k, a.shape), tile_budget(dtype, a)
+    a = as_matrices(a)
+    iteration = as_iteration(a, method, k, tol, passes, seed)
+    require_known_chunks(a, "a", [1] if a.ndim == 2 and method == "direct" else None)
+    m, n = a.shape[-2:]
+    k = as_count(k, a.shape)
+    dtype = working_dtype(a)
+    budget = tile_budget(dtype, a)
     if iteration and iteration.pays(k, min(m, n)):
         results = leading_triplets(a, k, iteration, compute_uv)
     elif method == "divide" and a.size:
@@ -206,3 +216,33 @@ def svd(
     if not math.isnan(m):
         u = in_chunks(u, [a], (a.chunks[-2], u.chunks[-1]), budget)
     return SVDResult(u, s, in_chunks(vh, [a], (vh.chunks[-2], a.chunks[-1]), budget))
+
+
+def require_finite(place: Place, matrices: Chunk) -> None:
+    """Refuse what LAPACK and cuSOLVER cannot decompose."""
+    place.require_finite("SVD", namespace(matrices).isfinite(matrices).all(axis=(-2, -1)))
+
+
+@one_blas_thread()
+def singular_values(k: int, matrices: Chunk) -> tuple[Chunk]:
+    """Return the ``k`` largest singular values of each matrix."""
+    xp = namespace(matrices)
+    if not matrices.size:
+        return (xp.zeros((*matrices.shape[:-2], k), matrices.real.dtype),)
+    return (backend(matrices).svd(matrices, compute_uv=False)[..., :k].copy(),)
+
+
+@one_blas_thread()
+def _decompose(k: int, matrices: Chunk) -> tuple[Chunk, Chunk, Chunk]:
+    """Return ``k`` leading triplets, with the sign rule applied to the shorter side's vectors."""
+    xp, (*batch, m, n) = namespace(matrices), matrices.shape
+    if not matrices.size:
+        u, vh = (xp.zeros((*batch, *shape), matrices.dtype) for shape in ((m, k), (k, n)))
+        return u, singular_values(k, matrices)[0], vh
+    if m < n:
+        v, s, uh = _decompose(k, chunks.adjoint(matrices))
+        return chunks.adjoint(uh), s, chunks.adjoint(v)
+    # The gap to one more value tells how accurate the last vector is.
+    u, s, vh = backend(matrices).svd(matrices, True, k + 1)
+    u, vh = signed_pairs(u[..., :k], vh[..., :k, :], tie_margins(s)[..., :k])
+    return u, s[..., :k].copy(), vh

@@ -1,4 +1,4 @@
-"""A layer in which groups of tasks start together. Internal."""
+"""A layer in which groups of tasks start together, after a barrier."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -28,22 +28,22 @@ class Groups(NamedTuple):
     sources: Collection[str]
     token: str
 
-    def gates(self, tasks: Mapping[Key, Any]) -> dict[Key, Any]:
+    def barriers(self, tasks: Mapping[Key, Any]) -> dict[Key, Any]:
         """Return the tasks to add or replace, so that the members among ``tasks`` wait."""
         new: dict[Key, Any] = {}
         for group in self.members:
             members = [key for key in group if key in tasks]
             if len(members) < 2 or not (shared := self._awaited(members, tasks)):
                 continue
-            # The gate itself would fetch all the chunks to one worker.
+            # The barrier itself would fetch all the chunks to one worker.
             made = [(f"window-ready-{self.token}", *source) for source in shared]
             new |= {k: Task(k, nothing, TaskRef(x)) for k, x in zip(made, shared, strict=True)}
-            # A slice of the result has a gate with other inputs, which needs another key.
-            gate = f"window-gate-{self.token}", tokenize(str(members))
-            new[gate] = Task(gate, nothing, *map(TaskRef, made))
+            # A slice of the result has a barrier with other inputs, which needs another key.
+            barrier = f"window-barrier-{self.token}", tokenize(str(members))
+            new[barrier] = Task(barrier, nothing, *map(TaskRef, made))
             for key in members:
                 work = Task(None, tasks[key].func, *tasks[key].args)
-                new[key] = Task(key, after, TaskRef(gate), work)
+                new[key] = Task(key, after, TaskRef(barrier), work)
         return new
 
     def _awaited(self, members: Sequence[Key], tasks: Mapping[Key, Any]) -> list[Key]:
@@ -62,17 +62,17 @@ class Groups(NamedTuple):
         return [*set(reads), *roots] if 1 < len(set(reads)) < len(reads) else []
 
 
-class GatedLayer(GuardedLayer):
-    """Tasks whose ``groups`` wait at gates, which a slice of the result does not have to pass."""
+class BarrierLayer(GuardedLayer):
+    """Tasks whose ``groups`` wait at barriers. A slice of the result waits only for its own."""
 
     def __init__(self, tasks: dict[Key, Any], groups: Groups) -> None:
-        super().__init__(tasks | groups.gates(tasks))
+        super().__init__(tasks | groups.barriers(tasks))
         self._plain, self._groups = MaterializedLayer(tasks), groups
 
     def cull(self, keys: set[Any], all_hlg_keys: Collection[Any]) -> tuple[Layer, Any]:
-        """Cull first and add gates afterwards, so that a gate makes no further chunk needed."""
+        """Cull first and add barriers afterwards, so that they make no further chunk needed."""
         needed, _ = self._plain.cull(keys, all_hlg_keys)
         tasks: dict[Any, Any] = dict(needed)
-        tasks |= self._groups.gates(tasks)
+        tasks |= self._groups.barriers(tasks)
         dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
         return MaterializedLayer(tasks, annotations=self.annotations), dependencies

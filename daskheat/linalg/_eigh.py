@@ -1,15 +1,18 @@
-"""Hermitian eigenproblems: check the arguments and choose the method."""
+"""Hermitian eigenproblems: the choice of method, and the direct one, which is LAPACK's."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
+from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._divide.api import divide_eigh
-from daskheat.linalg._eigh.kernels import decompose, require_finite
 from daskheat.linalg._krylov.api import (
     as_iteration,
     direct_dtype,
@@ -21,13 +24,18 @@ from daskheat.linalg._matmul.graph import hermitian
 from daskheat.linalg._matrix.batches import in_chunks, map_stacks
 from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
+from daskheat.linalg._matrix.kernels.signs import ascending_margins, signed_columns
 from daskheat.linalg._matrix.operands import as_square, in_precision, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
 
-# The matrix and LAPACK's copy; for all the vectors also those, and a workspace of twice the size.
-_COPIES, _COPIES_WITH_VECTORS = 2, 5
+# A task holds the matrix and LAPACK's copy of it.
+_COPIES = 2
+# For each vector that is wanted, it also holds that and a workspace of twice the size.
+_COPIES_A_VECTOR = 3
 # The eigenvectors' own axis gets chunks of at least this length, unless it is shorter.
 _NARROWEST_CHUNK = 256
+# A single matrix of this side is all the work there is, so BLAS may use the other cores.
+_THREADED_SIDE = 1024
 
 
 class EighResult(NamedTuple):
@@ -40,21 +48,24 @@ class EighResult(NamedTuple):
 def _directly(
     a: Array, lower: bool, wanted: range, vectors: bool, iteration: Iteration | None
 ) -> list[Array]:
-    n, dtype, remedy = a.shape[-1], direct_dtype(a, iteration), other_methods(iteration)
+    n, dtype = a.shape[-1], direct_dtype(a, iteration)
     if a.size:
-        copies = _COPIES + (_COPIES_WITH_VECTORS - _COPIES) * vectors * len(wanted) / n
+        copies = _COPIES + _COPIES_A_VECTOR * vectors * len(wanted) / n
         nbytes = copies * n * n * dtype.itemsize
-        require_one_task(a, "syevd", n, nbytes, f"eigh of a {n} x {n} matrix", remedy)
+        work = f"eigh of a {n} x {n} matrix"
+        require_one_task(a, "syevd", n, nbytes, work, other_methods(iteration))
     results = [((len(wanted),), np.finfo(dtype).dtype), ((n, len(wanted)), dtype)][: 1 + vectors]
-    options, check = [dtype, lower, wanted, vectors], partial(require_finite, lower)
+    options = [dtype, lower, wanted, vectors]
+    check = partial(_require_finite, lower)
     budget = tile_budget(dtype, a)
-    return map_stacks("eigh", decompose, options, [a], results, budget, Place.of(a.shape), check)
+    return map_stacks("eigh", _decompose, options, [a], results, budget, Place.of(a.shape), check)
 
 
 def _spectrum(
     a: Any, uplo: Any, k: Any, which: Any, method: Any, options: tuple[Any, ...], vectors: bool
 ) -> list[Array]:
-    iteration = as_iteration(a := as_square(a), method, k, *options)
+    a = as_square(a)
+    iteration = as_iteration(a, method, k, *options)
     lower = as_choice(uplo.upper() if isinstance(uplo, str) else uplo, "UPLO", ("L", "U")) == "L"
     n, dtype = a.shape[-1], working_dtype(a)
     largest = as_choice(which, "which", ("largest", "smallest")) == "largest"
@@ -71,7 +82,8 @@ def _spectrum(
         wanted = range(n - k, n) if largest else range(k)
         results = _directly(a, lower, wanted, vectors, iteration)
         values, *found = (in_precision(x, dtype) for x in results)
-    budget, (rows, columns) = tile_budget(dtype, a), a.chunks[-2:]
+    budget = tile_budget(dtype, a)
+    rows, columns = a.chunks[-2:]
     own = own_axis(k, rows, (rows, columns), budget, max(*columns, _NARROWEST_CHUNK))
     values = in_chunks(values, [a], ((k,),), budget)
     return [values, *(in_chunks(x, [a], (rows, own), budget) for x in found if vectors)]
@@ -178,3 +190,35 @@ def eigvalsh(
     array([1., 6.])
     """
     return _spectrum(a, UPLO, k, which, method, (tol, passes, seed), vectors=False)[0]
+
+
+def _require_finite(lower: bool, place: Place, stack: Chunk) -> None:
+    """Refuse NaN and infinity in the triangle that counts."""
+    require_dense_chunk(stack)
+    xp = namespace(stack)
+    is_bad = (xp.tril if lower else xp.triu)(~xp.isfinite(stack))
+    place.require_finite("eigh", ~is_bad.any(axis=(-2, -1)))
+
+
+def _decompose(
+    dtype: np.dtype, lower: bool, wanted: range, vectors: bool, stack: Chunk
+) -> tuple[Chunk, ...]:
+    """Return the ``wanted`` of the ascending values and, if asked, their signed ``vectors``."""
+    xp, (*batch, n, _) = namespace(stack), stack.shape
+    if not stack.size:
+        values = xp.zeros((*batch, len(wanted)), np.finfo(dtype).dtype)
+        return (values, xp.zeros((*batch, n, len(wanted)), dtype))[: 1 + vectors]
+    ops = backend(stack)
+    stack = stack.astype(dtype, copy=False)
+    stack = stack if lower else adjoint(stack)
+    with nullcontext() if n >= _THREADED_SIDE and not batch else one_blas_thread():
+        if not vectors:
+            return (ops.eigh(stack, False, slice(wanted.start, wanted.stop)).copy(),)
+        # The gap to the next value tells how accurate the last vector is.
+        first = max(0, wanted.start - 1)
+        values, found = ops.eigh(stack, True, slice(first, wanted.stop + 1))
+    # Where an end of the spectrum is left out, the largest entry stands for the norm.
+    norm = abs(xp.tril(stack)).max(axis=(-2, -1))[..., None] if len(wanted) < n else None
+    margins = ascending_margins(values, norm)
+    kept = slice(wanted.start - first, wanted.stop - first)
+    return values[..., kept].copy(), signed_columns(found[..., kept], margins[..., kept])

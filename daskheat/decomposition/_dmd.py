@@ -1,4 +1,11 @@
-"""Dynamic mode decomposition, as a scikit-learn estimator."""
+"""Dynamic mode decomposition, as a scikit-learn estimator.
+
+With ``X = U Σ Vᴴ`` for all snapshots but the last, and Y for all but the first, the images of U
+under A are ``Y V Σ⁻¹``, and ``Ã = Uᴴ Y V Σ⁻¹``. An eigenpair (λ, w) of Ã gives A's mode
+``Y V Σ⁻¹ w / λ``. Tu, Rowley, Luchtenburg, Brunton and Kutz, "On dynamic mode decomposition: theory
+and applications", J. Comput. Dyn. 1 (2014). With control, the regression is on the reduced states
+and the inputs together.
+"""
 
 from typing import Any, Self
 
@@ -6,6 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from daskheat.backends import backend, chunks
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.core.adapter import (
     Array,
@@ -17,31 +25,35 @@ from daskheat.core.adapter import (
 )
 from daskheat.core.arguments import as_choice, as_dense, as_int, require_known_chunks
 from daskheat.core.graph import Graph
-from daskheat.core.kinds import as_array, in_kind, keeps_kind, kind_met
-from daskheat.core.rechunk import rechunk_exactly
-from daskheat.decomposition._dmd import kernels
-from daskheat.decomposition._estimators import is_lazy
+from daskheat.core.kinds import as_array, in_kind, is_lazy, keeps_kind, kind_met
+from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
 from daskheat.decomposition._leading import SOLVERS, leading_modes
-from daskheat.decomposition._masked_svd.graph import deciding_entries
-from daskheat.decomposition._rounding import rounding_shares, spread_of
+from daskheat.decomposition._rounding import data_scales, noise_floor
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.signs import phases_of
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
+from daskheat.linalg._matrix.signs import deciding_entries
+
+# Rows of unit norm count as dependent if their least singular value is below this.
+_DEPENDENT = float(np.finfo(np.float64).eps) ** 0.5
+# Above this they count as independent, even beside a mode that is mostly noise.
+_INDEPENDENT = 0.01
 
 
 def _as_inputs(control: Any, steps: int, or_more: int = 0) -> Array:
     """Return one row for each input and a column for each step, in one chunk."""
     inputs = as_dense(control, "control")
     require_known_chunks(inputs, "control")
-    shape, inputs = inputs.shape, inputs[None] if inputs.ndim == 1 else inputs
+    shape = inputs.shape
+    inputs = inputs[None] if inputs.ndim == 1 else inputs
     if inputs.ndim != 2 or not len(inputs) or inputs.shape[1] not in (steps, steps + or_more):
         raise ValueError(
             f"control must have a row for each input and a column for each of the {steps} steps, "
             f"got shape {shape}"
         )
-    return rechunk_exactly(inputs[:, :steps], ((len(inputs),), (steps,)), "tasks")
+    return in_one_chunk(inputs[:, :steps])
 
 
 class DMD(BaseEstimator):
@@ -94,9 +106,11 @@ class DMD(BaseEstimator):
         ``control`` has a row for each input, and a column for each step; a column for the last
         snapshot is ignored.
         """
-        is_local, x = not is_lazy(x), as_matrices(x, "x", batch=False)
+        is_local = not is_lazy(x)
+        x = as_matrices(x, "x", batch=False)
         require_known_chunks(x, "x")
-        (n, count), method = x.shape, SOLVERS[as_choice(self.svd_solver, "svd_solver", SOLVERS)]
+        n, count = x.shape
+        method = SOLVERS[as_choice(self.svd_solver, "svd_solver", SOLVERS)]
         if not n or count < 2:
             raise ValueError(f"x must have two or more snapshots as columns, got shape {x.shape}")
         most = min(n, count - 1)
@@ -107,21 +121,19 @@ class DMD(BaseEstimator):
         if self.rank is None:
             # Each input takes up a step, as each mode does.
             k = max(1, min(k, count - 1 - sum(map(len, given))))
-        dtype = (
-            working_dtype(x, *given)
-            if any(y.dtype.kind == "c" for y in given)
-            else working_dtype(x)
-        )
+        dtype = working_dtype(x, *(y for y in given if y.dtype.kind == "c"))
+        x = x.astype(dtype)
         # The fit is in double precision, or a large mean would drown the other modes.
-        x, double = x.astype(dtype), np.result_type(dtype, float)
+        double = np.result_type(dtype, float)
         before = x[:, :-1].astype(double) if method == "direct" else x[:, :-1]
         u, s, vh = persist_together(leading_modes(before, k, method))
-        s, vh, spread, *inputs = compute_together([s, vh, _spread(u, s), *given])
+        s, vh, sizes, *inputs = compute_together([s, vh, _data_scales(u, s), *given])
         if not s[0]:
             raise ValueError("x is all zero before its last snapshot, so it has no modes")
-        xp, errors = namespace(s), rounding_shares(spread[:, 0], dtype) * s[0]
+        xp = namespace(s)
+        errors = noise_floor(sizes[:, 0], dtype) * s[0]
         rank = int((s > errors).cumprod().sum())
-        weights = kernels.regression_weights(s[:rank], vh[:rank], errors[:rank], *inputs)
+        weights = _regression_weights(s[:rank], vh[:rank], errors[:rank], *inputs)
 
         # The images of the basis under A, and beside them B.
         basis, images = persist_together([u[:, :rank], matmul(x[:, 1:], weights)])
@@ -129,15 +141,15 @@ class DMD(BaseEstimator):
         operator, first, control_matrix = compute_together(reduced)
         if not bool(xp.isfinite(operator).all()):
             raise np.linalg.LinAlgError("the last snapshot of x holds NaN or infinity")
-        values, vectors = kernels.eigenpairs(operator[:, :rank])
+        values, vectors = _eigenpairs(operator[:, :rank])
         complex_dtype = np.result_type(dtype, np.complex64)
         modes, scales = _exact_modes(basis, images[:, :rank], values, vectors, complex_dtype)
         amplitudes = xp.linalg.pinv(vectors, float(np.finfo(double).eps)) @ first * scales
 
-        self.eigenvalues_, self.amplitudes_ = (
-            y.astype(complex_dtype) for y in (values, amplitudes)
-        )
-        self.rank_, self.control_matrix_ = rank, control_matrix.astype(dtype) if inputs else None
+        self.eigenvalues_ = values.astype(complex_dtype)
+        self.amplitudes_ = amplitudes.astype(complex_dtype)
+        self.control_matrix_ = control_matrix.astype(dtype) if inputs else None
+        self.rank_ = rank
         self._operator, self._dtype = operator, dtype
         self._kind, self._chunks = kind_met(), modes.chunks
         is_small = is_local or images.size <= tile_budget(double, x).for_results.limit
@@ -183,10 +195,10 @@ class DMD(BaseEstimator):
         result = np.result_type(self._dtype, working_dtype(start), *complex_inputs)
         dtype = np.result_type(result, float)
         operands = [as_array(self._operator.astype(dtype)), state, *given]
-        operands = [rechunk_exactly(y, tuple(zip(y.shape)), "tasks") for y in operands]
+        operands = list(map(in_one_chunk, operands))
         graph = Graph(operands, "dmd-predict", steps)
         blocks = (block_of(y, *(0,) * y.ndim) for y in operands)
-        graph.add("dmd-states", (0, 0), kernels.roll_out, steps, *blocks)
+        graph.add("dmd-states", (0, 0), _roll_out, steps, *blocks)
         states = graph.array("dmd-states", ((width,), (steps,)), meta_like(state, dtype))
         snapshots = matmul(images, states).astype(result)
         if is_lazy(x0):
@@ -196,17 +208,17 @@ class DMD(BaseEstimator):
         return snapshots.compute(**{"scheduler": "threads"} if is_local else {})
 
 
-def _block_spread(u: Chunk, s: Chunk) -> Chunk:
-    return spread_of(u.T, s / namespace(s).maximum(s[0], np.finfo(float).tiny))[:, None]
+def _block_scales(u: Chunk, s: Chunk) -> Chunk:
+    return data_scales(u.T, s / namespace(s).maximum(s[0], np.finfo(float).tiny))[:, None]
 
 
-def _spread(u: Array, s: Array) -> Array:
-    """Return `spread_of` the columns of ``u``, as a column."""
+def _data_scales(u: Array, s: Array) -> Array:
+    """Return `data_scales` the columns of ``u``, as a column."""
     u, s = with_chunks(u, 1, s.shape), with_chunks(s, 0, s.shape)
-    graph = Graph([u, s], "dmd-spread")
+    graph = Graph([u, s], "dmd-scales")
     for i in range(u.numblocks[0]):
-        graph.add("dmd-spread", (0, i), _block_spread, block_of(u, i, 0), block_of(s, 0))
-    parts = graph.array("dmd-spread", (s.shape, (1,) * u.numblocks[0]), meta_like(s))
+        graph.add("dmd-scales", (0, i), _block_scales, block_of(u, i, 0), block_of(s, 0))
+    parts = graph.array("dmd-scales", (s.shape, (1,) * u.numblocks[0]), meta_like(s))
     return reduce_axes(np.sum, parts, 1)
 
 
@@ -228,3 +240,51 @@ def _exact_modes(
     squares, entries = compute_together(sizes)
     scales = squares[0] ** 0.5 * phases_of(entries[:, 0])
     return (modes / scales).astype(dtype), scales
+
+
+def _regression_weights(s: Chunk, vh: Chunk, errors: Chunk, control: Chunk = None) -> Chunk:
+    """Return the pseudo-inverse of the reduced states ``s vh``, over the ``control`` if any.
+
+    ``errors`` are the parts of ``s`` that rounding could account for.
+    """
+    if control is None:
+        return chunks.adjoint(vh) / s
+    xp, eps = namespace(s), float(np.finfo(np.result_type(control.dtype, "f")).eps)
+    control = xp.asarray(control).astype(vh.dtype)
+    if not bool(xp.isfinite(control).all()):
+        raise ValueError("control holds NaN or infinity")
+    # With rows of unit norm, the test below does not depend on the inputs' units.
+    norms = xp.maximum(xp.linalg.norm(control, axis=1), float(np.finfo(s.dtype).tiny))
+    rows = xp.concatenate([vh, control / norms[:, None]])
+    left, values, right = backend(rows).svd(rows, True)
+    rounding = abs(left[:, -1]) @ xp.concatenate([errors / s, xp.full(len(control), 2 * eps)])
+    if len(values) < len(rows) or not values[-1] > xp.clip(rounding, _DEPENDENT, _INDEPENDENT):
+        raise np.linalg.LinAlgError(
+            "control's rows are combinations of each other or of the states, as under feedback, "
+            "so their effects cannot be told apart; use more snapshots, a smaller rank, or inputs "
+            "with some noise in them"
+        )
+    return chunks.adjoint(right) / values @ chunks.adjoint(left) / xp.concatenate([s, norms])
+
+
+def _eigenpairs(operator: Chunk) -> tuple[Chunk, Chunk]:
+    """Return complex pairs by descending size; of two conjugates, the upper one first."""
+    xp, dtype = namespace(operator), np.result_type(operator.dtype, np.complex64)
+    values, vectors = (x.astype(dtype) for x in backend(operator).eig(operator))
+    order = xp.lexsort(xp.stack([-values.imag, -abs(values)]))
+    return values[order], vectors[:, order]
+
+
+def _roll_out(steps: int, operator: Chunk, state: Chunk, control: Chunk = None) -> Chunk:
+    """Return ``steps`` reduced states from ``state`` on, as columns, each over its input.
+
+    ``operator`` maps such a column to the next state.
+    """
+    xp, rank = namespace(operator), len(operator)
+    columns = xp.empty((steps, operator.shape[1]), operator.dtype)
+    if control is not None:
+        columns[:, rank:] = xp.asarray(control).T
+    for column in columns:
+        column[:rank] = state
+        state = operator @ column
+    return columns.T

@@ -1,1 +1,0 @@
-"""The SVD of what is not NaN."""

@@ -1,1 +1,0 @@
-"""One pass that finds each feature's mean and variance, and where the NaNs are."""

@@ -1,1 +1,0 @@
-"""`eigh` and `eigvalsh`."""

@@ -28,7 +28,8 @@ _STEPS, _PATIENCE_SECONDS, _TOLERANCE = 40, 120, 1e-9
 _FROZEN_SECONDS = 0.7
 
 
-def _positive_qr(a: np.ndarray) -> list[np.ndarray]:
+def positive_qr(a: np.ndarray) -> list[np.ndarray]:
+    """Return NumPy's Q and R, with the diagonal of R positive."""
     q, r = np.linalg.qr(a)
     return [q * np.sign(r.diagonal()), r * np.sign(r.diagonal())[:, None]]
 
@@ -56,8 +57,8 @@ def _tall(a: da.Array | np.ndarray) -> da.Array | np.ndarray:
 
 
 WORK = [
-    Work(dh.linalg.qr, _positive_qr),
-    Work(lambda a: dh.linalg.qr(_tall(a)), lambda a: _positive_qr(_tall(a))),
+    Work(dh.linalg.qr, positive_qr),
+    Work(lambda a: dh.linalg.qr(_tall(a)), lambda a: positive_qr(_tall(a))),
     Work(
         lambda a: [dh.linalg.solve(a, a[:, :2] ** 2)], lambda a: [np.linalg.solve(a, a[:, :2] ** 2)]
     ),
@@ -71,13 +72,15 @@ WORK = [
 ]
 
 
-def _scale(client: Client, count: int) -> None:
+def scale(client: Client, count: int) -> set[str]:
+    """Wait until the cluster has ``count`` workers, and return their addresses."""
     client.cluster.scale(count)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while len(client.nthreads()) != count:
         if time.monotonic() > deadline:
             raise TimeoutError(f"the cluster never had {count} workers")
         time.sleep(0.02)
+    return set(client.nthreads())
 
 
 def _kill(client: Client, pid: int) -> None:
@@ -100,8 +103,8 @@ def _freeze(client: Client, pid: int) -> None:
 FAULTS: list[Callable[[Client, int], None]] = [
     _kill,
     _freeze,
-    lambda client, _: _scale(client, WORKERS + 1),
-    lambda client, _: _scale(client, WORKERS - 1),
+    lambda client, _: scale(client, WORKERS + 1),
+    lambda client, _: scale(client, WORKERS - 1),
 ]
 
 
@@ -151,5 +154,5 @@ def _soak(client: Client, a: da.Array, runs: int) -> dict[str, float]:
         errors = (abs(x - y).max() / abs(y).max() for x, y in zip(found, expected, strict=True))
         counts["right"] += all(error < _TOLERANCE for error in errors)
         counts["interrupted"] += was_running
-        _scale(client, WORKERS)
+        scale(client, WORKERS)
     return counts

@@ -17,6 +17,7 @@ from dask.utils import key_split
 from distributed import Client, LocalCluster, WorkerPlugin, futures_of
 
 import daskheat as dh
+from benchmarks.suites.soak import positive_qr, scale
 
 pytestmark = pytest.mark.slow
 
@@ -84,12 +85,6 @@ def diffuse_whole(u):
     return [u]
 
 
-def positive_qr(a):
-    q, r = np.linalg.qr(a)
-    signs = np.sign(np.diag(r))
-    return [q * signs, r * signs[:, None]]
-
-
 class Work(NamedTuple):
     label: str
     chunks: tuple[int, int]
@@ -132,12 +127,6 @@ def client(tmp_path_factory):
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
-
-
-def scale(client, count):
-    client.cluster.scale(count)
-    wait_for(lambda: len(client.nthreads()) == count)
-    return set(client.nthreads())
 
 
 def kill(client, held):

@@ -1,7 +1,12 @@
 """Padding a whole array with NumPy, and strategies for depths and boundaries."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 from hypothesis import strategies as st
+
+from daskheat.windows.stencil.plan import HOST
 
 MODES = {"periodic": "wrap", "reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}
 PADDING = (*MODES, 0, 7)
@@ -38,3 +43,15 @@ def pad(a, depth, boundary):
                 parts.insert(side * len(parts), ghosts)
         a = np.concatenate(parts, axis)
     return a
+
+
+@contextmanager
+def any_stencil_layout(data):
+    """Draw whether small blocks are stepped in tiles, and whether tasks cut out their edges."""
+    tiny = HOST._replace(block=20, tile_bytes=64)
+    with (
+        mock.patch("daskheat.windows.stencil.api.HOST", data.draw(st.sampled_from([HOST, tiny]))),
+        mock.patch("daskheat.windows.stencil.plan._TILE_TO_HALO", 0),
+        mock.patch("daskheat.indexing.pieces.SMALL_CHUNK_BYTES", data.draw(st.integers(0, 99))),
+    ):
+        yield

@@ -1,7 +1,5 @@
 """Odd and profile boundaries, in halos and through the steps of a stencil."""
 
-from unittest import mock
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -9,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.windows.stencil.plan import HOST
 from tests.support.graphs import no_compute
-from tests.support.padding import MODES, boundaries, depths, widths
+from tests.support.padding import MODES, any_stencil_layout, boundaries, depths, widths
 from tests.support.strategies import chunkings, random_data, seeds, shapes
 from tests.windows.test_stencil import smear
 
@@ -127,13 +124,7 @@ def test_steps_and_snapshots_equal_the_whole_array(device, data, ndim, steps):
         u += gain * k + step
         return smear(u + v.astype("int64"), depth), smear(v - u, depth)
 
-    tiny = HOST._replace(block=20, tile_bytes=64)
-    with (
-        no_compute(),
-        mock.patch("daskheat.windows.stencil.api.HOST", data.draw(st.sampled_from([HOST, tiny]))),
-        mock.patch("daskheat.windows.stencil.plan._TILE_TO_HALO", 0),
-        mock.patch("daskheat.indexing.pieces.SMALL_CHUNK_BYTES", data.draw(st.integers(0, 99))),
-    ):
+    with no_compute(), any_stencil_layout(data):
         results = dh.stencil(
             func,
             tuple(lazy[:2]),

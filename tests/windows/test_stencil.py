@@ -2,7 +2,6 @@ import os
 import platform
 import subprocess
 import sys
-from unittest import mock
 
 import dask
 import dask.array as da
@@ -13,9 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.windows.stencil.plan import HOST
 from tests.support.graphs import largest_result, no_compute
-from tests.support.padding import PADDING, boundaries, depths, pad, widths
+from tests.support.padding import PADDING, any_stencil_layout, boundaries, depths, pad, widths
 from tests.support.spies import labels_of
 from tests.support.strategies import chunkings, random_data, shapes
 
@@ -75,13 +73,7 @@ def test_coupled_arrays_and_fields_equal_the_whole_array(device, data, ndim, ste
         u += k + step
         return smear(u + v.astype("int64"), depth), smear(v - u, depth)
 
-    tiny = HOST._replace(block=20, tile_bytes=64)
-    with (
-        no_compute(),
-        mock.patch("daskheat.windows.stencil.api.HOST", data.draw(st.sampled_from([HOST, tiny]))),
-        mock.patch("daskheat.windows.stencil.plan._TILE_TO_HALO", 0),
-        mock.patch("daskheat.indexing.pieces.SMALL_CHUNK_BYTES", data.draw(st.integers(0, 99))),
-    ):
+    with no_compute(), any_stencil_layout(data):
         results = dh.stencil(
             func,
             tuple(lazy[:2]),

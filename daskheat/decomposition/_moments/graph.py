@@ -60,5 +60,3 @@ def column_moments(a: Array, dtype: np.dtype) -> Results:
     parts = (block_of(strips, j) for j in range(strips.numblocks[0]))
     graph.add("moments-whole", (0,), kernels.join_columns, *parts)
     return graph.results("moments-whole", 1)
-
-

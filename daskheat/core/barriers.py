@@ -48,7 +48,8 @@ class Groups(NamedTuple):
 
     def _awaited(self, members: Sequence[Key], tasks: Mapping[Key, Any]) -> list[Key]:
         """Return what ``members`` start from, or nothing if they do not share their sources."""
-        reads, roots, seen, waiting = [], [], set(members), list(members)
+        reads, roots = [], []
+        seen, waiting = set(members), list(members)
         while waiting:
             needs = tasks[key := waiting.pop()].dependencies
             sources = [other for other in needs if other[0] in self.sources]

@@ -135,7 +135,8 @@ def current_workers() -> Workers:
     """
     if scheduler := current_scheduler.get():
         return Workers(*scheduler.settings.workers)
-    client, worker, found = computing_client(), _running_worker(), None
+    client, worker = computing_client(), _running_worker()
+    found = None
     limit = (worker and worker.memory_manager.memory_limit) or math.inf
     if worker is not None and threading.get_ident() == worker.thread_id:
         # An `async def` task runs on the worker's event loop, and must not wait for the scheduler.
@@ -181,7 +182,8 @@ def require_room(nbytes: float, work: str, remedy: str = "", like: Array | None 
     if like is not None and is_on_gpu(like):
         # A guess at the GPU's size is good enough to choose tiles, but not to refuse work.
         limit, needed = known_gpu_memory() or math.inf, nbytes
-        fits, memory, holders = nbytes <= limit, "a GPU's memory", "GPUs"
+        fits = nbytes <= limit
+        memory, holders = "a GPU's memory", "GPUs"
     else:
         limit, needed = current_workers().limit, nbytes + _INTERPRETER_BYTES
         fits = needed <= limit or nbytes <= limit / 2

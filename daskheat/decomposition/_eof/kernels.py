@@ -105,7 +105,8 @@ def anomalies(k: int, tile: Region, mean: Region, factor: Region) -> Chunk:
 
     The result is in double precision if rounding it again could change one of ``k`` modes.
     """
-    xp, ops, (m, n) = namespace(tile.like), backend(tile.like), tile.shape
+    xp, ops = namespace(tile.like), backend(tile.like)
+    m, n = tile.shape
     offsets, factors = (xp.asarray(x.read()) for x in (mean, factor))
     is_single = np.finfo(tile.dtype).bits < 64
     if k > 1 and is_single and _has_dominant_mode(k, tile, offsets, factors):

@@ -97,7 +97,8 @@ def _solver(lower: Chunk) -> Callable[[Chunk], Chunk]:
     A product with the inverse is much faster, and as stable unless the triangle magnifies its
     rounding errors.
     """
-    xp, ops, n = namespace(lower), backend(lower), len(lower)
+    xp, ops = namespace(lower), backend(lower)
+    n = len(lower)
     inverse = ops.solve_left(lower, identity(lower, n).T, lower=True)
     norms = xp.linalg.norm(lower, axis=1)
     growth = (lower / norms[:, None]) ** 2 @ ((inverse * norms) ** 2).sum(axis=1)
@@ -169,7 +170,8 @@ def _stacked(roots: Iterable[Chunk]) -> Chunk:
     """Return the root of the stacked ``roots``. Short ones wait until they fill a square."""
     triangle, waiting = None, []
     for root in roots:
-        xp, ops, n = namespace(root), backend(root), root.shape[1]
+        xp, ops = namespace(root), backend(root)
+        n = root.shape[1]
         if len(root) < n:
             waiting.append(root)
             if sum(map(len, waiting)) < n:

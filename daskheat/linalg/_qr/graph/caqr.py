@@ -295,7 +295,8 @@ def form_q(factors: QRFactorization, matrix: Chunks, complete: bool, on_tiles: b
 
 def padded_r(factors: QRFactorization, matrix: Chunks, on_tiles: bool) -> Array:
     """Return R with zero rows below it, as the complete Q needs."""
-    r, (m, n), budget = factors._r, factors.shape, factors._budget
+    m, n = factors.shape
+    r, budget = factors._r, factors._budget
     if m <= n:
         return r
     if on_tiles:

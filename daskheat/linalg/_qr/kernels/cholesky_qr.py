@@ -91,14 +91,15 @@ def preconditioned_r(p: Chunk, gram: Chunk, may_be_zero: Chunk = False) -> Chunk
 @np.errstate(all="ignore")
 def cholesky_qr2(tile: Chunk) -> Chunk | None:
     """Return R in mn² flops, or 3mn² with a second pass; ``None`` if another method must do it."""
-    (m, n), at, ops = tile.shape, tile.T, backend(tile)
+    m, n = tile.shape
+    ops = backend(tile)
     if ops.QUEUES_WORK or n < _MIN_COLUMNS or m < _MIN_ASPECT * n:
         return None
     one_pass_only = n > FAST_HOUSEHOLDER_WIDTH
     # If a quarter of the columns fail the test, so would all: a sixteenth of the work tells.
-    if one_pass_only and checked_cholesky(ops.gram(at[: n // 4])) is None:
+    if one_pass_only and checked_cholesky(ops.gram(tile.T[: n // 4])) is None:
         return None
-    gram = ops.gram(at)
+    gram = ops.gram(tile.T)
     if (lower := checked_cholesky(gram)) is not None:
         return lower.T
     squares = gram.diagonal().real
@@ -108,7 +109,7 @@ def cholesky_qr2(tile: Chunk) -> Chunk | None:
     if p is None or (p.diagonal().real ** 2 < _MIN_PIVOT * eps * squares).any():
         return None
     width = max(4 * n, _SLAB_ELEMENTS // n)
-    slabs = (column_major_copy(at[:, start : start + width]) for start in range(0, m, width))
+    slabs = (column_major_copy(tile.T[:, start : start + width]) for start in range(0, m, width))
     return preconditioned_r(p, sum(ops.gram(ops.solve_left(p, x, lower=True)) for x in slabs))
 
 

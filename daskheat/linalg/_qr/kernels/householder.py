@@ -162,7 +162,8 @@ def apply_qh(
     """
     with _reflected_tile(spec, chunks) as tile:
         for reflector in reflectors:
-            rows, signs, first_nan = tile[-len(reflector.v) :], reflector.signs, reflector.first_nan
+            signs, first_nan = reflector.signs, reflector.first_nan
+            rows = tile[-len(reflector.v) :]
             for v, t in _blocks(reflector, spec.dtype):
                 _reflect(tile, v, t, range(len(tile)), adjoin=True)
             rows[: signs.shape[0]] *= signs[:, None]
@@ -178,7 +179,8 @@ def apply_q(reflectors: Sequence[Reflector], spec: TileSpec, *chunks: Chunk) -> 
     filled = spec.filled_rows
     with _reflected_tile(spec, chunks) as tile:
         for reflector in reversed(reflectors):
-            rows, signs, first_nan = tile[-len(reflector.v) :], reflector.signs, reflector.first_nan
+            signs, first_nan = reflector.signs, reflector.first_nan
+            rows = tile[-len(reflector.v) :]
             rows[: signs.shape[0]] *= signs[:, None]
             if first_nan is not None:
                 xp = namespace(rows)

@@ -108,7 +108,8 @@ def identity_like(r: Chunk) -> Chunk:
 @one_blas_thread()
 def expand(node: FactoredRows, top: Chunk) -> Chunk:
     """Return the node's reduced Q times ``top``."""
-    q, rows, ops = node.q, sum(node.heights), backend(top)
+    q, rows = node.q, sum(node.heights)
+    ops = backend(top)
     if q is None or not top.size:
         return namespace(top).zeros((rows, top.shape[1]), top.dtype)
     if isinstance(q, Basis):

@@ -134,7 +134,8 @@ def _summarize_rows(
 
     Only the rows that are ``used`` count. ``None`` stands for no weights, and for all rows.
     """
-    xp, ops, n = namespace(a), backend(a), a.shape[1]
+    xp, ops = namespace(a), backend(a)
+    n = a.shape[1]
     q, r = ops.qr_stack(a, "reduced")
     shared = _padded(r, n)[..., None]
     parts = []
@@ -169,7 +170,8 @@ def _r_per_target(part: Summary) -> Chunk:
 @reusing_slabs()
 def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Region) -> Summary:
     """Return the summary of one tile of ``b``. ``weights`` may be ``None``."""
-    xp, ops, (m, n), k = namespace(b.like), backend(b.like), a.shape, b.shape[1]
+    xp, ops = namespace(b.like), backend(b.like)
+    (m, n), k = a.shape, b.shape[1]
     if m != b.shape[0] or (weights is not None and weights.shape[0] != m):
         raise ValueError(
             "row chunks of unknown size must match; call compute_chunk_sizes() on each array first"

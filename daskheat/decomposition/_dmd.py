@@ -7,6 +7,7 @@ and applications", J. Comput. Dyn. 1 (2014). With control, the regression is on 
 and the inputs together.
 """
 
+import traceback
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +41,8 @@ from daskheat.linalg._matrix.signs import deciding_entries
 _DEPENDENT = float(np.finfo(np.float64).eps) ** 0.5
 # Above this they count as independent, even beside a mode that is mostly noise.
 _INDEPENDENT = 0.01
+# An SVD in double precision cannot tell a value below this share of the largest from zero.
+_SVD_ROUNDING = 64 * float(np.finfo(np.float64).eps)
 
 
 def _as_inputs(control: Any, steps: int, or_more: int = 0) -> Array:
@@ -130,8 +133,8 @@ class DMD(BaseEstimator):
         s, vh, sizes, *inputs = compute_together([s, vh, _data_scales(u, s), *given])
         if not s[0]:
             raise ValueError("x is all zero before its last snapshot, so it has no modes")
-        xp = namespace(s)
-        errors = noise_floor(sizes[:, 0], dtype) * s[0]
+        xp, sizes = namespace(s), sizes[:, 0] * data_scales(vh, s / s[0])
+        errors = xp.maximum(noise_floor(sizes, dtype), _SVD_ROUNDING) * s[0]
         rank = int((s > errors).cumprod().sum())
         weights = _regression_weights(s[:rank], vh[:rank], errors[:rank], *inputs)
 
@@ -166,8 +169,11 @@ class DMD(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        # A pickle of what the workers hold would have only its keys.
-        if "_tall" in state and isinstance(self._tall[0], Array):
+        # A pickle of what the workers hold has only its keys. That is right when Dask sends the
+        # model to them, and Dask then holds locks under which computing would hang.
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        is_sent = any(x.startswith(("distributed.protocol", "dask.tokenize")) for x in callers)
+        if "_tall" in state and isinstance(self._tall[0], Array) and not is_sent:
             state["_tall"] = compute_together(self._tall)
         return state
 

@@ -4,9 +4,6 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
 
-# An SVD in double precision cannot tell a value below this share of the largest from zero.
-_DOUBLE_ROUNDING = 64 * float(np.finfo(np.float64).eps)
-
 
 def data_scales(vectors: Chunk, shares: Chunk) -> Chunk:
     """Return the size of the data where each mode lies, relative to the largest singular value.
@@ -24,4 +21,4 @@ def noise_floor(scales: Chunk, dtype: np.dtype) -> Chunk:
     Such a mode has an amplitude of a few units in the last place of the entries where it lies.
     So a large mean, or a feature in large units, hides no mode that the data still resolves.
     """
-    return namespace(scales).maximum(2 * float(np.finfo(dtype).eps) * scales, _DOUBLE_ROUNDING)
+    return namespace(scales).maximum(2 * float(np.finfo(dtype).eps) * scales, np.finfo(float).eps)

@@ -128,7 +128,7 @@ def eigh(
         and also gets each value right to three digits of its own size, down to the rounding of
         double precision. ``None`` runs all ``passes`` and checks nothing.
     passes : int, optional
-        The most passes over ``a`` that it may take: by default 256, or 8 without a ``tol``.
+        The most passes over ``a`` that it may take: by default 512, or 8 without a ``tol``.
     seed : int
         Of its random start.
 

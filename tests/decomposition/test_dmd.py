@@ -81,6 +81,7 @@ def test_a_fitted_model_outlives_its_cluster(client, is_large):
     with chunk_size("160B" if is_large else "1MiB"):
         dmd = DMD(4).fit(da.from_array(x, (30, 1)) if is_large else x)
     assert bool(futures_of(dmd.modes_)) == is_large
+    assert client.submit(getattr, dmd, "rank_").result() == 4
     modes, saved = dmd.modes_.compute(), pickle.dumps(dmd)
     client.cancel(futures_of(dmd._tall))
     for model in [pickle.loads(saved)] + [dmd] * (not is_large):
@@ -112,6 +113,14 @@ def test_modes_far_below_the_mean_but_above_rounding(x, solver):
     future = dmd.predict(x[:, 0], 20)
     assert future.dtype == x.dtype
     np.testing.assert_allclose(future, x[:, 1:21], rtol=4e-7, atol=1e-5)
+
+
+def test_modes_beside_a_large_transient():
+    x = (random_data((300, 1)) * 3e7 * 0.5 ** np.arange(60) + waves(300, 60, 0)).astype("f")
+    u, s, vh = np.linalg.svd(x[:, :-1].astype(float), full_matrices=False)
+    expected = np.linalg.eigvals(u[:, :3].T @ x[:, 1:] @ vh[:3].T / s[:3])
+    found = DMD(3).fit(x).eigenvalues_
+    np.testing.assert_allclose(np.sort_complex(found), np.sort_complex(expected), atol=1e-6)
 
 
 def test_control_is_judged_by_its_own_rounding():

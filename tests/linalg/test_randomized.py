@@ -103,7 +103,7 @@ def test_a_flat_spectrum_converges_by_default():
 @pytest.mark.parametrize("decompose", [linalg.svd, linalg.eigh])
 def test_too_few_passes_give_the_residual_and_a_remedy(decompose):
     a = random_data((200, 200))
-    with pytest.raises(np.linalg.LinAlgError, match=r"residual is \d\.\de-0\d .*passes=16"):
+    with pytest.raises(np.linalg.LinAlgError, match=r"residual is \d\.\d+e-0\d .*passes=16"):
         dask.compute(*decompose(a, k=2, method="randomized", passes=3))
     with pytest.raises(np.linalg.LinAlgError, match="passes=1:"):
         dask.compute(*decompose(a, k=2, method="randomized", passes=1))

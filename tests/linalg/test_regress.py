@@ -193,6 +193,12 @@ def test_single_precision_terms_that_can_be_told_apart_are_fitted(m):
         np.testing.assert_allclose(linalg.regress(a, b).coef.compute(), expected, rtol=1e-5)
 
 
+def test_whole_numbers_in_single_precision_are_exact():
+    years = np.arange(2015, 2021).repeat(10)
+    a, b = da.from_array(np.vander(years, 3).astype("f"), (25, 3)), (years - 2017.0) ** 2
+    np.testing.assert_allclose(linalg.regress(a, b).coef.compute(), [1, -4034, 2017**2], rtol=1e-7)
+
+
 @pytest.mark.parametrize("skipna", [False, True])
 def test_scenes_of_one_chunk_each_are_cut(skipna):
     a, b = random_data((12, 8)), random_data((12, 1024), "f", 1)

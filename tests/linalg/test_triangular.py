@@ -138,6 +138,19 @@ def test_a_lower_factor_in_memory_is_refused_at_the_call():
             dh.linalg.solve_triangular(a, np.ones(7))
 
 
+@pytest.mark.parametrize("chunks", [None, 4])
+def test_rounding_above_the_diagonal_does_not_hide_a_lower_factor(chunks):
+    noise = np.triu(np.full((9, 9), 1e-16), 1)
+    place = np.asarray if chunks is None else lambda a: da.from_array(a, chunks)
+    with chunk_size("128B"):
+        with pytest.raises(ValueError, match="lower triangular"):
+            dh.linalg.solve_triangular(place(np.tri(9) + noise), np.ones(9)).compute()
+        # The packed LU factors of a tiny matrix have a lower triangle that is far larger than U.
+        packed = np.tri(9, k=-1) + noise + 1e-16 * np.eye(9)
+        found = dh.linalg.solve_triangular(place(packed), np.ones(9))
+    np.testing.assert_allclose(np.triu(packed) @ found.compute(), np.ones(9))
+
+
 def test_a_matrix_in_a_file_is_checked_when_computed(tmp_path):
     np.save(tmp_path / "a.npy", np.tri(3))
     x = dh.linalg.solve_triangular(np.load(tmp_path / "a.npy", mmap_mode="r"), np.ones(3))

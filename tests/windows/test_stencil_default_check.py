@@ -30,6 +30,8 @@ from tests.windows.test_stencil_options import (
 A = np.random.default_rng(0).normal(size=(24, 30))
 X = da.from_array(A, 8)
 KELVIN = 280 + 10 * X
+WIDE = da.from_array(np.random.default_rng(0).normal(size=(48, 48)), 16)
+WITH_FILLS = da.where(WIDE > 1, -999, WIDE)
 
 
 def build(func, x=X, depth=1, **options):
@@ -103,6 +105,21 @@ def advect(u, velocity, cells_a_step=1.0):
     return np.take_along_axis(u, rows.clip(0, len(u) - 1), 0)
 
 
+def filling_gaps(u):
+    return np.where(np.isnan(u), ndimage.uniform_filter(np.nan_to_num(u), 5), u)
+
+
+def rain(u, step, above):
+    u[u > above] += np.random.default_rng(step).normal(size=(u > above).sum())
+    return u
+
+
+def exits_below_zero(u):
+    if u.min() < 0:
+        raise SystemExit("blew up")
+    return jacobi(u)
+
+
 def noisy(u, by=1):
     return np.roll(u, by, 0) + 0.01 * np.random.default_rng().normal(size=u.shape)
 
@@ -118,6 +135,9 @@ def noisy(u, by=1):
         (advect, {"fields": [2 + 0 * X]}),
         (upwind, {"fields": [X]}),
         (lambda u: u - u.mean(), {}),
+        (lambda u: ndimage.binary_opening(u, np.ones((3, 3))), {"x": WIDE > -1}),
+        (filling_gaps, {"x": da.where(WIDE > 1, np.nan, WIDE)}),
+        (lambda u: np.where(u == -999, ndimage.median_filter(u, 5), u), {"x": WITH_FILLS}),
         (lambda u: ndimage.gaussian_filter(u, 8), {}),
     ],
 )
@@ -166,6 +186,11 @@ def in_single_precision(u):
         *((lightning(10.0**-n, n), {"x": X > 0}) for n in range(1, 5)),
         (lambda u: u + (np.random.default_rng([17, 0]).random(u.shape) < 0.134), {"x": X[0]}),
         (counting(), {}),
+        *((rain, {"x": WIDE, "above": above}) for above in (0, 1.5, 2.3)),
+        (lambda u, step: np.random.default_rng(step).poisson(u), {"x": (WIDE**2 * 30).astype(int)}),
+        (lambda u, step: np.random.default_rng(step).poisson(u) * 1.0, {"x": WIDE**2 * 1e4}),
+        (lambda u, p: np.where(p < 5e4, np.roll(u, 2, 0), u), {"fields": [1e5 + X]}),
+        (exits_below_zero, {"x": KELVIN}),
         (on_gpu_only, {"x": STANDIN.array(A, 8)}),
         (in_kelvin, {"x": KELVIN}),
         (positive_only, {"x": KELVIN}),
@@ -208,7 +233,7 @@ def recorded(u, noise):
     return jacobi(u) + noise * np.random.default_rng(len(SIZES)).random(u.shape)
 
 
-@pytest.mark.parametrize(("noise", "most_calls"), [(0, 10), (1, 16)])
+@pytest.mark.parametrize(("noise", "most_calls"), [(0, 18), (1, 18)])
 def test_the_cost_is_a_few_small_blocks(noise, most_calls):
     work = []
     for check in (False, None):

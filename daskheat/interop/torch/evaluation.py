@@ -16,11 +16,14 @@ from typing import Any
 
 from daskheat.interop.torch.arrays import require_torch
 from daskheat.interop.torch.graphs import require_recorded_for_evaluation
+from daskheat.windows.remedies import with_remedy
 
 
 class _ThreadState(threading.local):
     #: Inside a kernel, the modules whose training mode has been hidden from it, by their ids.
     hidden: dict[int, Any] | None = None
+    #: The modules that the kernel has made, and not called ``eval`` on, by their ids.
+    made: dict[int, Any]
 
 
 _thread = _ThreadState()
@@ -43,14 +46,23 @@ def evaluate(func: Callable[[], Any]) -> Any:
             setattr(owner, name, replacement)
         _running_kernels += 1
     outer, caches_casts = _thread.hidden, torch.is_autocast_cache_enabled()
-    _thread.hidden = {} if outer is None else outer
+    if outer is None:
+        _thread.hidden, _thread.made = {}, {}
     # torch.compile reads the true flags, so it would share code between kernels and training.
     # It compiles apart for this setting, which belongs to the thread and changes no value.
     torch.set_autocast_cache_enabled(False)
+    made = _thread.made if outer is None else {}
     try:
         with torch.no_grad():
-            return func()
+            result = func()
+        for module in (made := dict(made)).values():
+            if type(module).train is not torch.nn.Module.train:
+                _require_no_own_mode(module)
+        return result
     finally:
+        # A cache may keep these, and hand them to the user.
+        for module in made.values():
+            module.__dict__["training"] = True
         _thread.hidden = outer
         torch.set_autocast_cache_enabled(caches_casts)
         with _lock:
@@ -77,6 +89,13 @@ def _replacements() -> list[tuple[type, str, Any]]:
         return _called_the_kernel(module)
 
     def set_mode(module: Any, training: Any) -> None:
+        if _thread.hidden is not None and "training" not in module.__dict__:
+            # A new module belongs to the kernel, so it is evaluated in any thread.
+            module.__dict__["training"] = False
+            _thread.made[id(module)] = module
+            return
+        if _thread.hidden is not None and not training:
+            _thread.made.pop(id(module), None)
         # Code that saves the mode and restores it would otherwise end the owner's training.
         if training or id(module) not in (_thread.hidden or ()):
             module.__dict__["training"] = training
@@ -104,6 +123,17 @@ def _replacements() -> list[tuple[type, str, Any]]:
         (torch.ScriptMethod, "__call__", call_method),
         (torch.fx.GraphModule, "__getattribute__", get_from_graph),
     ]
+
+
+def _require_no_own_mode(module: Any) -> None:
+    """Refuse a module whose own ``train`` had more to do, such as to merge an adapter."""
+    before = dict(vars(module), training=False)
+    if any(before.get(name) is not x for name, x in vars(module.eval()).items()):
+        message = (
+            f"func makes a {type(module).__name__}, which has its own train method, and leaves it "
+            "in training mode; call eval() on it where you make it"
+        )
+        raise with_remedy(ValueError(message))
 
 
 def _called_the_kernel(module: Any) -> bool:

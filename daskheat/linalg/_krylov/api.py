@@ -25,7 +25,7 @@ from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._qr.graph.tsqr import TSQR
 
 # Passes that are not needed cost nothing, so the default allows for a flat spectrum.
-_MOST_PASSES = 256
+_MOST_PASSES = 512
 _UNCHECKED_PASSES = 8
 # Rounding alone leaves residuals of about this many epsilons.
 _LEAST_EPSILONS = 16

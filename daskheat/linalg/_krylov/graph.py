@@ -86,12 +86,12 @@ class Pass:
             tiles = enumerate(self._read(band, groups[0]) for band in bands)
             return [self._add("pass", (i,), passes.gram_share, tile) for i, tile in tiles]
         images = [self._images(band, groups) for band in bands]
-        tiles = (
+        operands = (
             (y, self._read(band, x), x.start)
             for x in groups
             for y, band in zip(images, bands, strict=True)
         )
-        return [self._add("pass", (i,), passes.adjoint_share, *x) for i, x in enumerate(tiles)]
+        return [self._add("pass", (i,), passes.adjoint_share, *x) for i, x in enumerate(operands)]
 
     def _hermitian_shares(self) -> list[TaskRef]:
         """Add the products with ``A``, given its lower triangle."""

@@ -77,7 +77,7 @@ def fit_columns(
             given = double, model.skipna, *operands, scales and scales.read(rows, range(1))
             parts.append(graph.add("regress-tile", (i, j), summaries.summarize, *given))
         whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, summaries.merge)
-        found = graph.add("regress-fit", (j,), fit, model, a.dtype, whole, change)
+        found = graph.add("regress-fit", (j,), fit, model, whole, change)
         for number, label in enumerate(_RESULTS):
             graph.add(label, (0, j) if outer[number] else (j,), getitem, found, number)
     graph.cut_at_once("regress-cut")

@@ -14,34 +14,44 @@ from daskheat.linalg._matrix.kernels.tiles import build_tile, read_tile
 
 # The check reads this many cells at a time, since it can usually stop after the first few.
 _SLAB_CELLS = 2**15
+# Entries up to this many epsilons of the diagonal are rounding errors, such as an inverse leaves.
+_NEGLIGIBLE = 256
 
 
-def _nonzero_sides(matrices: Chunk, offset: int = 0) -> Chunk:
-    """Tell whether each matrix has entries above, and below, its diagonal number ``offset``."""
-    xp = namespace(matrices)
-    filled = matrices != 0
-    sides = xp.triu(filled, offset + 1), xp.tril(filled, offset - 1)
-    return xp.stack([side.any(axis=(-2, -1)) for side in sides])
+def _largest_entries(matrices: Chunk, offset: int = 0) -> Chunk:
+    """Return each matrix's largest entries above and below its diagonal number ``offset``.
+
+    A third row has the size up to which an entry above is negligible beside that diagonal.
+    """
+    xp, dtype = namespace(matrices), matrices.dtype if matrices.dtype.kind in "fc" else float
+    sizes = abs(matrices.astype(dtype, copy=False))
+    upper, lower = xp.triu(sizes, offset + 1), xp.tril(sizes, offset - 1)
+    diagonal = xp.triu(xp.tril(sizes, offset), offset) * (_NEGLIGIBLE * np.finfo(dtype).eps)
+    return xp.stack([x.max(axis=(-2, -1)).astype(float) for x in (upper, lower, diagonal)])
+
+
+def _is_lower(largest: Chunk) -> Chunk:
+    above, below, negligible = largest
+    return (below != 0) & ((above == 0) | ((above <= negligible) & (below > _NEGLIGIBLE * above)))
 
 
 def sides_of_tile(tile: Region, offset: int, known: Chunk | None) -> Chunk:
-    """Return `_nonzero_sides`, but stop once an entry above the diagonal is found or ``known``."""
-    if known is not None and bool(known[0]):
+    """Return `_largest_entries`, but stop once one above the diagonal is found or ``known``."""
+    if known is not None and bool(known[0] > known[2]):
         return known
-    ops, (m, n) = backend(tile.like), tile.shape
+    xp, ops, (m, n) = namespace(tile.like), backend(tile.like), tile.shape
     height = ops.slab(max(1, _SLAB_CELLS // n), m)
-    sides = namespace(tile.like).zeros(2, bool)
+    largest = xp.zeros(3) if known is None else known
     for rows in tile.steps(0, height, height):
-        sides |= _nonzero_sides(tile.read(rows), offset + rows.start)
-        if not ops.QUEUES_WORK and sides[0]:
+        largest = xp.maximum(largest, _largest_entries(tile.read(rows), offset + rows.start))
+        if not ops.QUEUES_WORK and largest[0] > largest[2]:
             break
-    return sides
+    return largest
 
 
 def refuse_lower(place: Place, *parts: Chunk) -> Chunk:
-    """Raise for a matrix that is lower triangular, given the `_nonzero_sides` of its parts."""
-    above, below = namespace(parts[0]).stack(parts).any(axis=0)
-    if bool((is_lower := below & ~above).any()):
+    """Raise for a matrix that is lower triangular, given the `_largest_entries` of its parts."""
+    if bool((is_lower := _is_lower(namespace(parts[0]).stack(parts).max(axis=0))).any()):
         raise ValueError(
             f"{place.name(is_lower)} is lower triangular, but solve_triangular uses the upper "
             "triangle by default, and so only its diagonal; pass lower=True, with trans='C' to "
@@ -52,15 +62,18 @@ def refuse_lower(place: Place, *parts: Chunk) -> Chunk:
 
 def require_not_lower(place: Place, matrices: Chunk) -> None:
     """Refuse whole matrices that are lower triangular."""
-    if not matrices.diagonal(1, -2, -1).any(axis=-1).all():
-        refuse_lower(place, _nonzero_sides(matrices))
+    if not matrices.size:
+        return
+    # The first rows of an upper triangle usually show what it is.
+    above, _, negligible = _largest_entries(matrices[..., :2, :2])
+    if not bool((above > negligible).all()):
+        refuse_lower(place, _largest_entries(matrices))
 
 
 def _is_lower_or_singular(matrices: Chunk, unit: bool) -> bool:
     """Tell whether any matrix is lower triangular or singular, waiting for a GPU only once."""
-    above, below = _nonzero_sides(matrices)
     singular = (matrices.diagonal(0, -2, -1) == 0).any() & (not unit)
-    return bool(singular | (below & ~above).any())
+    return bool(matrices.size and singular | _is_lower(_largest_entries(matrices)).any())
 
 
 def _require_nonsingular(place: Place, triangles: Chunk, first_row: int = 0) -> None:

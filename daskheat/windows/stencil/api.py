@@ -82,8 +82,8 @@ def stencil(
         Steps after the last of them are not taken.
     check : bool, optional
         How to look for reads further than ``depth``, which are a `ValueError`. By default a copy
-        of ``func`` is tried now on a few small blocks of made-up values and, if that leaves a
-        doubt, on the true ones when they are computed. ``True`` makes many more trials now, and
+        of ``func`` is tried now on a few small blocks of made-up values, and on a
+        patch of the true ones when they are computed. ``True`` makes many more trials now, and
         also refuses a ``func`` that draws noise or cannot be tried. ``False`` makes none.
     **kwargs
         Passed to ``func`` whole, in every call. Arrays that go with the cells belong in ``fields``.

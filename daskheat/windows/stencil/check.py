@@ -2,7 +2,7 @@
 
 `check_reach` refuses whatever looks wrong on made-up values. `screen_reach`, the default, must
 never refuse a correct function: one may draw noise, or read as far as a velocity carries it. So it
-refuses only a fixed reach, and leaves each doubt to a `DataCheck`, which sees the true values.
+refuses only a fixed reach, and leaves the rest to a `DataCheck`, which sees the true values.
 """
 
 import math
@@ -21,7 +21,7 @@ from daskheat.backends.placeholder import Placeholder
 from daskheat.windows.halo.plan import CONSTANT
 from daskheat.windows.stencil.graph import Operand
 from daskheat.windows.stencil.kernels import Scheme
-from daskheat.windows.stencil.trials import Trial, Widths, without
+from daskheat.windows.stencil.trials import FAILURES, Trial, Widths, without
 
 # The cells beyond the depth and the inner cells, on each of 1, 2, 3 or more axes that are tried.
 _SIDES = ((96, 9), (24, 9), (8, 5), (2, 3))
@@ -29,6 +29,8 @@ _SIDES = ((96, 9), (24, 9), (8, 5), (2, 3))
 _CELLS, _FEWEST_TRIALS, _MOST_TRIALS = 2**21, 6, 96
 # A whole axis up to this length is tried at its true length, as it may hold components.
 _COMPONENTS = 64
+# A mask may need this many shuffles of its margins before one changes a cell.
+_SHUFFLES = 3
 # Noise passes each repeat with a chance of a half at most.
 _REPEATS = 32
 
@@ -55,6 +57,7 @@ _SORTS = (
 _SMALL_SORTS = tuple(
     _Sort((5e-4, 1.5e-3), None, ones) for ones in ((0.5, 0.5), (0.2, 0.8), (0, 1), (1, 0), (1, 1))
 )
+_LARGE = 1e7, 3e7
 
 
 class _Trials:
@@ -74,6 +77,7 @@ class _Trials:
         #: A lone edge cell often agrees by chance, so a line needs this many times the trials.
         self.repeats = 4 if tried == 1 and math.prod(whole.values()) < self.inner else 1
         has_masks = any(x.array.dtype.kind not in "fc" for x in operands)
+        self.has_floats = any(x.array.dtype.kind in "fc" for x in operands)
         self.small_sorts = _SMALL_SORTS if has_masks else _SMALL_SORTS[:2]
 
     def make(self, sorts: Sequence[_Sort], step: int, margin: int | None = None) -> Trial:
@@ -153,29 +157,25 @@ def _try(
 def screen_reach(
     func: Callable[..., Any], scheme: Scheme, operands: Sequence[Operand], steps: range
 ) -> "DataCheck | None":
-    """Raise a `ValueError` if ``func`` surely reads too far. If it may, return a later check."""
+    """Raise a `ValueError` if ``func`` surely reads too far. Else return the later check."""
     whole = _whole_axes(operands[0])
     if len(whole) == operands[0].array.ndim:
         return None
     trials = _Trials(_copy_of(func), _on_host(scheme), operands, _shortened(whole))
     sorts = (*trials.small_sorts, *_SORTS[1:4]) * trials.repeats
-    is_cleared, doubtful = False, set()
+    doubtful = set()
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for number, step in enumerate(_step_numbers(steps, len(sorts))):
-            with suppress(Exception):  # It may need a GPU, or values from its own domain.
+            with suppress(*FAILURES):  # It may need a GPU, or values from its own domain.
                 # One wide margin is enough to see a function that leaves small blocks alone.
                 trial = trials.make([sorts[number]], step, 2 if number else None)
                 wide = trial.inner(trial.widths)
                 if not trial.agrees(trials.depths, wide):
                     doubtful.add(step)
                     break
-                # Results that are all NaN, or all alike, agree however far func reads.
-                is_cleared = is_cleared or all(map(_varies, wide))
         for step in doubtful:
             if error := _fixed_reach(trials, step):
                 raise error
-    if is_cleared and not doubtful:
-        return None
     return DataCheck(tuple(whole), tuple(sorted({steps[0], steps[-1], *doubtful})))
 
 
@@ -183,7 +183,7 @@ def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:
     """Return an error if the function reads too far on small values, and no further on others."""
     depths, rng = trials.depths, trials.rng
     for sort in trials.small_sorts * 2 * trials.repeats:
-        with suppress(Exception):
+        with suppress(*FAILURES):
             trial = trials.make([sort], step)
             wide = trial.inner(trial.widths)
             if trial.agrees(depths, wide):
@@ -204,7 +204,10 @@ def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:
                 and trial.agrees(rng.integers(enough, trial.widths, endpoint=True).tolist(), wide)
                 for _ in range(_REPEATS)
             ) and all(_keeps_to(trials.make([x], step), enough) for x in _SORTS):
-                return _too_far(trial, depths, reach)
+                # A branch that only small values take may never be taken by the true ones.
+                large = trials.make([sort._replace(floats=_LARGE)], step)
+                if not trials.has_floats or not _keeps_to(large, np.array(depths)):
+                    return _too_far(trial, depths, reach)
     return None
 
 
@@ -235,11 +238,12 @@ class DataCheck:
         middle = (axis.length // 2 in cells for axis, cells in zip(axes, tile, strict=True))
         if step not in self.steps or not all(middle):
             return
-        margin, most = _sides(len(axes) - len(self.whole))
+        widest, most = _sides(len(axes) - len(self.whole))
+        margin = max(2, widest // 2)
         depths, unused, margins = [axis.depth for axis in axes], [], []
         for number, (n, depth) in enumerate(zip(blocks[0].shape, depths, strict=True)):
             cells = 0 if number in self.whole else max(n - sum(depth), 0)
-            spare = max(cells - max(1, min(most, cells // 3)), 0)
+            spare = max(cells - max(1, min(3 * most, cells // 2)), 0)
             halves = spare // 2, spare - spare // 2
             margins.append((min(halves[0], margin), min(halves[1], margin)))
             unused.append((max(halves[0] - margin, 0), max(halves[1] - margin, 0)))
@@ -247,37 +251,59 @@ class DataCheck:
         blocks = [without(block, unused) for block in blocks]
         trial = Trial(_copy_of(func), scheme, blocks, widths, step, True, np.finfo("f4").eps.item())
         reads_too_far = False
-        with suppress(Exception), np.errstate(all="ignore"):
+        with suppress(*FAILURES), np.errstate(all="ignore"):
             reads_too_far = _reads_margins(trial, margins)
         if reads_too_far:
             raise _too_far(trial, depths, depths)
 
 
-def _reads_margins(trial: Trial, margins: Widths) -> bool:
-    """Tell whether shuffling the ``margins`` always changes the inner cells more than noise."""
-    rng, xp = np.random.default_rng(0), namespace(trial.blocks[0])
-    shuffled = [block.copy() for block in trial.blocks]
+def _shuffled(trial: Trial, margins: Widths, rng: np.random.Generator) -> Trial:
+    """Return the trial with other cells of its blocks in the ``margins``."""
+    xp, blocks = namespace(trial.blocks[0]), [block.copy() for block in trial.blocks]
     for axis in (axis for axis, pair in enumerate(margins) if any(pair)):
         # One cycle through all cells, so that none keeps its place.
-        cycle = rng.permutation(shuffled[0].shape[axis])
+        cycle = rng.permutation(blocks[0].shape[axis])
         order = xp.asarray(np.roll(cycle, 1)[np.argsort(cycle)])
-        shuffled = [block[(*[slice(None)] * axis, order)] for block in shuffled]
-    for block, original in zip(shuffled, trial.blocks, strict=True):
+        blocks = [block[(*[slice(None)] * axis, order)] for block in blocks]
+    for block, original in zip(blocks, trial.blocks, strict=True):
         without(block, margins)[...] = without(original, margins)
-    both, wide = (trial, replace(trial, blocks=shuffled)), trial.inner(trial.widths)
+    return replace(trial, blocks=blocks)
+
+
+def _reads_margins(trial: Trial, margins: Widths) -> bool:
+    """Tell whether shuffling the ``margins`` changes the inner cells, and not by way of noise."""
+    rng, wide = np.random.default_rng(0), trial.inner(trial.widths)
+
+    def change(other: Trial) -> np.ndarray:
+        return np.array(trial.differences(wide, other.inner(trial.widths)))
+
+    def change_by_a_share(share: float) -> np.ndarray:
+        pairs = zip(trial.blocks, shuffled.blocks, strict=True)
+        blocks = [a + share * (b - a) if a.dtype.kind in "fc" else a for a, b in pairs]
+        return change(replace(trial, blocks=blocks))
+
+    for _ in range(_SHUFFLES):
+        if (gaps := change(shuffled := _shuffled(trial, margins, rng))).any():
+            break
+    else:
+        return False
     for _ in range(_REPEATS):
         # In a random order, so that a function which counts its calls is like one with noise.
-        found = {
-            i: trial.differences(wide, both[i].inner(trial.widths)) for i in rng.permutation(2)
-        }
-        if not any(gap > 2 * noise for noise, gap in zip(found[0], found[1], strict=True)):
+        found = {i: change((trial, shuffled)[i]) for i in rng.permutation(2)}
+        if not (found[1] > 2 * found[0]).any():
             return False
-    return True
+    # If values decide how many seeded random numbers are drawn, any cell can change the noise of
+    # all later ones. But that effect neither shrinks with its cause nor fades with distance.
+    small, smaller = change_by_a_share(1 / 16), change_by_a_share(1 / 64)
+    if ((4 * small < gaps) & (3 * smaller < small) & (small < 5 * smaller)).any():
+        return True
+    rim = [(min(before, 1), min(after, 1)) for before, after in margins]
+    return all((2 * change(_shuffled(trial, rim, rng)) < gaps).any() for _ in range(_REPEATS))
 
 
 def _copy_of(func: Callable[..., Any]) -> Callable[..., Any]:
     """Return ``func`` as a worker would get it, so that trials leave the caller's state alone."""
-    with suppress(Exception):
+    with suppress(*FAILURES):
         func = pickle.loads(cloudpickle.dumps(func))
     return func
 
@@ -301,11 +327,6 @@ def _shortened(whole: Mapping[int, int]) -> dict[int, int]:
 
 def _sides(tried_axes: int) -> tuple[int, int]:
     return _SIDES[min(max(tried_axes, 1), len(_SIDES)) - 1]
-
-
-def _varies(cells: np.ndarray) -> bool:
-    values = cells[cells == cells]
-    return bool((values != values[:1]).any())
 
 
 def _step_numbers(steps: range, count: int) -> list[int]:

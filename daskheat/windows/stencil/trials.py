@@ -21,6 +21,8 @@ Widths = Sequence[tuple[int, int]]
 
 # A difference up to so many epsilons of the largest cell is rounding.
 _ROUNDING = 16
+#: A function may answer values outside its domain with any of these.
+FAILURES = Exception, SystemExit
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Trial:
         """Tell whether ``kept`` gives the cells that the whole blocks gave, up to rounding."""
         try:
             narrow = self.inner(kept)
-        except Exception:  # It took the same values in a larger block, so it lacks cells.
+        except FAILURES:  # It took the same values in a larger block, so it lacks cells.
             return False
         return not any(self.differences(wide, narrow))
 
@@ -82,7 +84,7 @@ class Trial:
         eps, largest = max(self.epsilon, float(np.finfo(wide.dtype).eps)), _largest(wide)
         if gap <= _ROUNDING * eps * largest:
             return True
-        if gap > 4 * math.sqrt(eps) * max(largest, _largest(self.blocks[number])):
+        if gap > (most := 4 * math.sqrt(eps) * max(largest, _largest(self.blocks[number]))):
             return False
         # In between, compare with what a change in the last digits of the input does.
         rng, nudged = np.random.default_rng(0), []
@@ -91,9 +93,10 @@ class Trial:
             nudged.append((x * factors).astype(x.dtype) if x.dtype.kind in "fc" else x)
         try:
             noise = _gap(wide, replace(self, blocks=nudged).inner(self.widths)[number])
-        except Exception:  # The function takes only exact values, so it does not round them.
+        except FAILURES:  # The function takes only exact values, so it does not round them.
             return False
-        return gap <= 8 * noise
+        # A larger change comes from a test for equality, as with a fill value, not from rounding.
+        return gap <= 8 * noise and noise <= most
 
 
 def without(block: Chunk, widths: Widths) -> Chunk:

@@ -177,3 +177,31 @@ def test_an_error_leaves_torch_as_it_was():
         CALL(A, lambda t: 1 / 0)
     assert "training" not in vars(nn.Module)
     assert torch.is_autocast_cache_enabled()
+
+
+class OwnFlag(nn.Module):
+    is_noisy = True
+
+    def train(self, mode=True):
+        self.is_noisy = mode
+        return super().train(mode)
+
+    def forward(self, t):
+        return nn.functional.dropout(t, training=self.is_noisy)
+
+
+class FrozenNorm(nn.Dropout):
+    def train(self, mode=True):
+        return super().train(mode)
+
+
+def in_another_thread(t):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(nn.Dropout(), t).result()
+
+
+def test_a_module_that_func_makes_is_evaluated_or_refused():
+    with pytest.raises(ValueError, match=r"OwnFlag.*call eval\(\)"):
+        dh.torch_kernel(lambda t: OwnFlag()(t))(A)
+    for func in (lambda t: OwnFlag().eval()(t), lambda t: FrozenNorm()(t), in_another_thread):
+        np.testing.assert_array_equal(dh.torch_kernel(func)(A), A)

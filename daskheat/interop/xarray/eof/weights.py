@@ -37,8 +37,10 @@ def _root_cosine(latitude: Chunk, message: str) -> Chunk:
 
 def _coslat(array: xr.DataArray, features: Sequence[Hashable]) -> xr.DataArray:
     coords = coords_on(array, features).coords
-    best = max([1, *map(_evidence, coords.values())])
-    found = [coord for coord in coords.values() if _evidence(coord) == best]
+    found = [coord for coord in coords.values() if _evidence(coord)]
+    # A single latitude, such as that of a site, would give all cells of a grid the same weight.
+    found = [coord for coord in found if coord.ndim] or found
+    found = [coord for coord in found if _evidence(coord) == max(map(_evidence, found))]
     if len(found) != 1:
         raise ValueError(
             f"weights='coslat' needs one latitude among the coordinates {list(coords)} of "

@@ -187,8 +187,8 @@ def _iterate(A: _Operator, V: Chunk, problem: Problem) -> RitzPairs | Chunk:
         if tol:
             worst = int(excess.argmax())
             reason = (
-                f"a residual is {float(residuals[worst]):.1e} times the largest value, where "
-                f"{float(residuals[worst] / excess[worst]):.1e} is needed"
+                f"a residual is {float(residuals[worst]):.2e} times the largest value, where "
+                f"{float(residuals[worst] / excess[worst]):.2e} is needed"
             )
 
         V = _next_block(R, Q, seed, A.passes)

@@ -56,30 +56,25 @@ def _row_norms(matrices: Chunk) -> Chunk:
     return squared_norms(matrices.swapaxes(0, 1) / sizes) ** 0.5 * sizes
 
 
-def _rank_tolerance(design: np.dtype, ridge: float) -> float:
-    """Return the relative distance from the other terms' span within which one is dependent."""
-    # Integers are exact, and a ridge determines the coefficients whatever the terms are.
-    if ridge or design.kind not in "fc":
-        return _FIT_ROUNDING
-    return max(_FIT_ROUNDING, _DESIGN_EPSILONS * float(np.finfo(design).eps))
-
-
 @one_blas_thread()
 @np.errstate(all="ignore")
-def fit(model: Model, design: np.dtype, data: Summary, basis: Chunk) -> tuple[Chunk, ...]:
+def fit(model: Model, data: Summary, basis: Chunk) -> tuple[Chunk, ...]:
     """Return the coefficients, their standard errors, the rss and the degrees of freedom.
 
-    ``design`` is the dtype that the terms came in. A ``basis`` multiplies the coefficients.
+    A ``basis`` multiplies the coefficients.
     """
     xp, n = namespace(data.z), len(data.z)
     identity = xp.eye(n, dtype=data.z.dtype)[..., None]
-    system = data
+    system, rounding = data, _DESIGN_EPSILONS * data.rounding[:, None]
     if model.ridge:
-        system = merge(data, Summary(identity * model.ridge**0.5, xp.zeros_like(data.z), 0, 0))
+        # A ridge determines the coefficients however the terms were rounded.
+        penalty = Summary(identity * model.ridge**0.5, xp.zeros_like(data.z), 0, 0)
+        system, rounding = merge(data._replace(rounding=None), penalty), 0 * rounding
     coef = _solve(system.r, system.z[:, None])[:, 0]
     f = _solve(system.r, identity)
     # Each product is a term's norm over its distance from the span of the others.
-    condition = (_row_norms(f) * _row_norms(system.r.swapaxes(0, 1))).max(axis=0)
+    conditions = _row_norms(f) * _row_norms(system.r.swapaxes(0, 1))
+    is_independent = (conditions * xp.maximum(rounding, _FIT_ROUNDING) < 1).all(axis=0)
     rss, dof = data.rss, data.count - float(n)
     if model.ridge:
         rss = rss + squared_norms(data.z - _times(data.r, coef))
@@ -87,9 +82,7 @@ def fit(model: Model, design: np.dtype, data: Summary, basis: Chunk) -> tuple[Ch
         hat = _times(data.r, f)
         dof = data.count - squared_norms(hat).sum(axis=0)
         f = _times(f, hat.conj().swapaxes(0, 1))
-    is_fitted = (
-        (condition * _rank_tolerance(design, model.ridge) < 1) & (dof >= 0) & (data.count > 0)
-    )
+    is_fitted = is_independent & (dof >= 0) & (data.count > 0)
     is_fitted &= xp.isfinite(coef).all(axis=0)
     if basis is not None:
         basis = xp.asarray(basis)[..., None]

@@ -38,6 +38,8 @@ class Summary(NamedTuple):
     z: Chunk
     rss: Chunk
     count: Chunk
+    #: The epsilon that each term was rounded to, or 0 if it is exact.
+    rounding: Chunk = None
 
 
 def _padded(rows: Chunk, n: int) -> Chunk:
@@ -157,8 +159,15 @@ def _summarize_rows(
             parts.append(Summary(shared, _padded(z, n), rss, count))
     is_shared = all(part.r is shared for part in parts)
     triangles = [shared] if is_shared else list(map(_r_per_target, parts))
-    others = list(zip(*parts, strict=True))[1:]
+    others = list(zip(*parts, strict=True))[1:4]
     return Summary(*(xp.concatenate(list(x), axis=-1) for x in (triangles, *others)))
+
+
+def _single_rounding(design: Chunk) -> Chunk:
+    """Return single precision's epsilon for each term, or 0 for one of integers, such as years."""
+    eps = float(np.finfo(np.float32).eps)
+    is_rounded = (abs(design - design.round()) > 0) | (abs(design) >= 1 / eps)
+    return reduce_along(is_rounded, "any") * eps
 
 
 def _r_per_target(part: Summary) -> Chunk:
@@ -176,14 +185,16 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
         raise ValueError(
             "row chunks of unknown size must match; call compute_chunk_sizes() on each array first"
         )
+    rounding = xp.zeros(n)
     if not m:
-        return Summary(
-            xp.zeros((n, n, 1), dtype), xp.zeros((n, k), dtype), xp.zeros(k), xp.zeros(k, int)
-        )
+        r, z = xp.zeros((n, n, 1), dtype), xp.zeros((n, k), dtype)
+        return Summary(r, z, xp.zeros(k), xp.zeros(k, int), rounding)
     parts: list[Summary] = []
     tallest = max(4 * n, _SLAB_CELLS // max(_NARROWEST_SLAB, n * n if skipna else n))
     for rows in spans(cut_evenly(m, ops.slab(tallest, max(tallest, m // n if skipna else m)))):
         design = xp.asarray(a.read(rows)).astype(dtype)
+        if a.dtype.char in "fF":
+            rounding = xp.maximum(rounding, _single_rounding(design))
         roots = used = None
         if weights is not None:
             roots = xp.asarray(weights.read(rows))[:, 0] ** 0.5
@@ -197,7 +208,7 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
         if used is not None:
             design = xp.where(used[:, None], design, dtype.type(0))
         parts = [merge(*parts, _summarize_rows(design, b, rows, roots, used, skipna))]
-    return parts[0]
+    return parts[0]._replace(rounding=rounding)
 
 
 @one_blas_thread()
@@ -221,4 +232,5 @@ def merge(*parts: Summary) -> Summary:
         for cut in (slice(start, start + width) for start in range(0, k, width)):
             each.append(_reduce_each(xp.concatenate([x[..., cut] for x in triangles]), b[:, cut]))
         r, z, rss = (xp.concatenate(list(x), axis=-1) for x in zip(*each, strict=True))
-    return Summary(r, z, rss + sum(x.rss for x in parts), sum(x.count for x in parts))
+    rounding = None if parts[0].rounding is None else xp.stack([x.rounding for x in parts]).max(0)
+    return Summary(r, z, rss + sum(x.rss for x in parts), sum(x.count for x in parts), rounding)

@@ -217,3 +217,9 @@ def share(value: Any) -> Results:
     graph.constant("shared", None)
     shared: Results = with_blocks(graph.results("shared", 1), [scheduler.share(value)])
     return shared
+
+
+def wait_for(x: Array | Results) -> None:
+    """Wait for what a body has persisted, so that the next step's memory does not add to it."""
+    if isinstance(scheduler := current_scheduler.get(), ClusterScheduler):
+        scheduler.wait([x.dask[key] for key in keys_of(x)])

@@ -17,7 +17,7 @@ from distributed import Client, Event, LocalCluster, get_worker, wait
 
 from daskheat.core.adapter import block_of, chunk_size_limit, compute_together, persist_together
 from daskheat.core.graph import Graph
-from daskheat.core.loops import loop, loop_arrays, share
+from daskheat.core.loops import loop, loop_arrays, share, wait_for
 from daskheat.core.workers import current_workers
 from tests.support.graphs import no_compute
 from tests.support.matrices import chunk_size
@@ -211,10 +211,12 @@ def slowly(chunk):
 
 def total_after_a_slow_step(x):
     [y] = persist_together([x.map_blocks(slowly, meta=x._meta)])
+    wait_for(y)
+    assert all(future.done() for future in y.dask.values())
     return compute_together([y.sum()])[0]
 
 
-def test_a_slow_step_leaves_nothing_for_the_garbage_collector(client):
+def test_waiting_for_a_slow_step_leaves_nothing_for_the_garbage_collector(client):
     before = set(tasks_on(client))
     client.run(gc.disable)
     try:

@@ -28,7 +28,7 @@ from daskheat.core.adapter import (
     persist_together,
 )
 from daskheat.core.graph import Graph
-from daskheat.core.loops import loop_arrays
+from daskheat.core.loops import loop_arrays, wait_for
 from daskheat.core.rechunk import empty_array, rechunk_exactly
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
@@ -96,8 +96,10 @@ def _split_at_zero(block: _Block, alpha: float, seed: int, options: _Options) ->
     c = combine((sign / 2, u), shift=1 / 2)
     x = tiles.map_tiles("divide-noise", tiles.noise, [seed], [in_tiles(u[:, :k], budget)])
     [x] = persist_together([qr(matmul(c, x)).Q])
+    wait_for(x)
     v = qr_factor(matmul(c, x)).persist()
     del u, c, x
+    wait_for(v._reflectors)
 
     rotated = v.apply_qh(adjoint(v.apply_qh(a)))
     below, above = (slice(0, k), slice(k, n)) if sign < 0 else (slice(k, n), slice(0, k))

@@ -29,7 +29,7 @@ from daskheat.core.adapter import (
 )
 from daskheat.core.graph import Graph
 from daskheat.core.loops import loop_arrays, wait_for
-from daskheat.core.rechunk import empty_array, rechunk_exactly
+from daskheat.core.rechunk import empty_array, in_one_chunk
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._matmul.api import matmul
@@ -195,8 +195,7 @@ def _qdwh_eig(a: Array, wanted: range, vectors: bool, budget: Budget) -> list[Ar
     roundoff = float(np.finfo(a.dtype).eps) * compute_together([norm_of(a)])[0]
     values, *found = _divide(_Block(a, 0.0, wanted), _Options(vectors, roundoff, budget))
     # Where two blocks meet, their values may be out of order by a rounding error.
-    values = rechunk_exactly(values, (values.shape,), "tasks")
-    return [tiles.map_tiles("divide-sort", _sorted, [], [values]), *found]
+    return [tiles.map_tiles("divide-sort", _sorted, [], [in_one_chunk(values)]), *found]
 
 
 def eigenpairs(

@@ -84,6 +84,7 @@ def qdwh(x: Array, tol: float, *, is_hermitian: bool = False) -> Array:
     # The safe bound takes over if the guess proves wrong.
     ell, safe_ell = _USUAL_ELL / n**1.5, least_ell(n, x.dtype)
     for _ in range(_MOST_STEPS):
+        # X is persisted before its square, so that the last step's matrices are freed first.
         [x] = persist_together([x])
         square = gram(x if is_hermitian else adjoint(x))
         [square] = persist_together([rechunk_exactly(square, x.chunks, "tasks")])
@@ -99,15 +100,17 @@ def qdwh(x: Array, tol: float, *, is_hermitian: bool = False) -> Array:
         # The step is taken on X / alpha, where alpha bounds the largest singular value.
         alpha = min(1.0, sqrt(norm))
         ell, safe_ell = min(1.0, ell / alpha), min(1.0, safe_ell / alpha)
-        least_square = 1 - distance - sqrt(n) * eps
-        bound = sqrt(least_square) if least_square > 0 else safe_ell
+        # A distance below 1 gives a closer lower bound than the safe one.
+        bound_squared = 1 - distance - sqrt(n) * eps
+        bound = sqrt(bound_squared) if bound_squared > 0 else safe_ell
+        # Even n values equal to the guess would not be further from 1 than this.
         guess_is_wrong = distance > sqrt(n) * (1 - (ell * alpha) ** 2)
         ell = bound if guess_is_wrong else max(ell, bound)
 
         a, b, c = weights(ell, n, x.dtype)
         x = _halley_step(x, square, a / alpha, b / alpha**3, c / alpha**2)
         x = from_lower(x) if is_hermitian else x
-        del square  # It is freed as soon as the step has been computed.
+        del square
         if error**3 / 4 <= tol:
             return x
         ell, safe_ell = (y * (a + b * y**2) / (1 + c * y**2) for y in (ell, safe_ell))

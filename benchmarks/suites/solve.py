@@ -1,6 +1,7 @@
 """Dense float64 systems and inverses. Times include building the graph.
 
 ``residual`` is LAPACK's ratio ``|b - Ax| / (|A| |x| u)`` in the 1-norm; its tests allow 30.
+``tasks`` counts all that a solve runs, and ``arithmetic`` those that factor, substitute or check.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,18 @@ import dask
 import dask.array as da
 import numpy as np
 import scipy.linalg
+from dask.callbacks import Callback
+from dask.utils import key_split
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
 
 SLOWDOWN_LIMIT = 2
+TASKS_LIMIT = 2
+_ARITHMETIC = {
+    *("lu-load", "lu-update", "lu-panel", "lu-probe", "lu-condition", "lu-growth", "lu-check"),
+    *("solve-substitute", "solve-residual", "solve-check"),
+}
 _KEPT = {
     "LU": (dh.linalg.lu_factor, scipy.linalg.lu_factor, scipy.linalg.lu_solve),
     "Cholesky": (dh.linalg.cholesky_factor, scipy.linalg.cho_factor, scipy.linalg.cho_solve),
@@ -27,6 +35,7 @@ def jobs(options: Options) -> Iterator[Job]:
     size, chunk, count = options.scaled(4_096, 512, 1_000_000)
     name, half = f"{size}x{size}", size // 2
     yield Job(f"solve {name}, threads", partial(_one_system, size, chunk))
+    yield Job(f"tasks of a {name} system", partial(_tasks, size, chunk))
     for kind in _KEPT:
         yield Job(f"kept {kind} {name}, one more b, threads", partial(_kept, kind, size, chunk))
     yield Job(f"inv {half}x{half}, threads", partial(_inverse, (half, half), (chunk, chunk)))
@@ -66,6 +75,29 @@ def _one_system(size: int, chunk: int) -> Iterator[list[Contender]]:
         ),
         contender("numpy", lambda: np.linalg.solve(a, b), peer=True),
     ]
+
+
+def count_tasks(x: da.Array) -> dict[str, float]:
+    """Compute a solve, and count its tasks before Dask fuses any."""
+    labels: list[str] = []
+    with Callback(posttask=lambda key, *_: labels.append(key_split(key))):
+        x.persist(scheduler="threads", optimize_graph=False)
+    useful = sum(label in _ARITHMETIC for label in labels)
+    return {"tasks": len(labels), "arithmetic": useful, "ratio": len(labels) / useful}
+
+
+@contextmanager
+def _tasks(size: int, chunk: int) -> Iterator[list[Contender]]:
+    left, right = _persisted((size, size), (chunk, chunk)), _persisted((size,), (chunk,))
+
+    def counted(name: str, limit: int | str) -> Contender:
+        with dask.config.set({"array.chunk-size": limit}):
+            count = partial(count_tasks, dh.linalg.solve(left, right))
+        return Contender(
+            name, count, dict, targets=[Target("ratio", "<=", TASKS_LIMIT)], untimed=True
+        )
+
+    yield [counted("default tiles", "128MiB"), counted("sixteen tiles", left.nbytes // 16)]
 
 
 @contextmanager

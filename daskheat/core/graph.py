@@ -141,19 +141,6 @@ class Graph:
         key: Key = (self._name(label), *index)
         self._tasks[key] = Alias(key, target.key)
 
-    def fuse(self, label: str, index: Sequence[int], x: Array | Results) -> None:
-        """Add one task for that block of ``x``, with all the work since this graph's inputs."""
-        known = {name for source in self._inputs for name in source.dask.layers}
-        layers = (layer for name, layer in x.dask.layers.items() if name not in known)
-        tasks = {key: task for layer in layers for key, task in layer.items()}
-        needed, waiting = [], [(x.name, *index)]
-        while waiting:
-            if (task := tasks.pop(waiting.pop(), None)) is not None:
-                needed.append(task)
-                waiting += task.dependencies
-        key: Key = (self._name(label), *index)
-        self._tasks[key] = Task.fuse(*needed, key=key)
-
     def read(
         self, label: str | None, reads: Iterable[Read], itemsize: int
     ) -> tuple[Placements, list[TaskRef]]:

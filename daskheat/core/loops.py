@@ -7,22 +7,21 @@ task, and the task takes none of that scheduler's threads away from its own step
 The task must name the chunks of its operands without fetching them. For that, a small task for
 each chunk returns the chunk's key on a cluster, and the chunk itself on a local scheduler. Another
 small task reads the chunk after the loop, so that a cluster keeps the chunk until then.
+A `branch` is seldom taken, so it saves most of those tasks: see there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import chain
+from typing import Any, TypeVar, cast
 from uuid import uuid4
-
-import numpy as np
 
 from daskheat.core.adapter import (
     Array,
     List,
     Results,
     TaskRef,
-    block_of,
     chunk_size_limit,
     keys_of,
     meta_like,
@@ -41,6 +40,8 @@ from daskheat.core.nested import (
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import current_workers, is_on_gpu, known_gpu_memory
 
+Operand = TypeVar("Operand")
+
 
 @dataclass(frozen=True)
 class _Remote:
@@ -56,22 +57,60 @@ class _Call:
     key: Any
     settings: Settings
     body: Callable[..., Any]
-    operands: Sequence[Any]
-    #: For a body that returns arrays, their chunks and the operand that each may equal.
-    outputs: Sequence[tuple[Any, int | None]] | None
+    operands: list[Any]
+    #: The keys that the task's handles stand for, in their order.
+    keys: Sequence[Any]
+    #: For a body that returns collections, the chunks of each, and the name of its default.
+    outputs: Sequence[tuple[Any, str | None]] | None
 
 
-@dataclass(frozen=True)
+class _Handles:
+    """Chunks that belong to other tasks, or their keys. Dask must not count their bytes again."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.items = list(items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)
+
+
 class _Outcome:
-    """The blocks of each array that a body returned, and the arguments that would repeat it."""
+    """The blocks of each collection that a body returned, and the arguments to repeat it."""
 
-    blocks: Sequence[list[Any] | None]
-    call: _Call
-    handles: Sequence[list[Any]] | None
+    def __init__(self, blocks: dict[int, list[Any]], call: _Call, handles: Sequence[Any]) -> None:
+        self.blocks, self.call, self.handles = blocks, call, handles
 
 
 def _is_collection(x: Any) -> bool:
     return isinstance(x, Array | Results)
+
+
+def map_collections(func: Callable[[Any], Any], x: Operand) -> Operand:
+    """Return ``x`` with ``func`` applied to its collections, also in lists and dataclasses."""
+    found: Any = x
+    if _is_collection(x):
+        found = func(x)
+    elif isinstance(x, list):
+        found = [map_collections(func, member) for member in x]
+    elif is_dataclass(x) and collections_in(values := [getattr(x, f.name) for f in fields(x)]):
+        pairs = zip(fields(x), map_collections(func, values), strict=True)
+        found = replace(found, **{field.name: value for field, value in pairs})
+    return cast(Operand, found)
+
+
+def collections_in(x: Any) -> list[Any]:
+    """Return the collections that `map_collections` visits, in its order."""
+    if _is_collection(x):
+        return [x]
+    if is_dataclass(x) and not isinstance(x, type):
+        x = [getattr(x, field.name) for field in fields(x)]
+    return [y for member in x for y in collections_in(member)] if isinstance(x, list) else []
+
+
+def with_collections(x: Operand, collections: Iterable[Any]) -> Operand:
+    """Return ``x`` with these in the places of `collections_in`."""
+    remaining = iter(collections)
+    return map_collections(lambda _: next(remaining), x)
 
 
 def _handle(chunk: Any) -> Any:
@@ -79,29 +118,40 @@ def _handle(chunk: Any) -> Any:
     return chunk if task is None else _Remote(*task.run_spec.dependencies)
 
 
-def _hand_back(call: _Call, arrays: Sequence[Array], operands: list[Any]) -> list[Any]:
-    """Compute the arrays that a body returned. One that is an unchanged operand gives ``None``."""
-    scheduler = current_scheduler.get()
+def _held_handles(settings: Settings, is_taken: bool, *chunks: Any) -> _Handles:
+    """Return the handles for a branch. A cluster keeps the chunks for as long as this result."""
+    if not is_taken or (task := worker_task(_held_handles)) is None:
+        return _Handles(chunks if is_taken else ())
+    scheduler, keys = ClusterScheduler(task, settings), [x.key for x in task.run_spec.args[2:]]
+    scheduler.wait(futures := scheduler.persist({}, keys))
+    scheduler.hold(futures)
+    return _Handles(map(_Remote, keys))
+
+
+def _hand_back(call: _Call, returned: Sequence[Any]) -> dict[int, list[Any]]:
+    """Compute the blocks of what a body returned, except for what equals its default."""
+    scheduler, blocks, wanted = current_scheduler.get(), {}, {}
     assert scheduler
-    new = [
-        None if i is not None and x is operands[i] else rechunk_exactly(x, chunks, "tasks")
-        for x, (chunks, i) in zip(arrays, call.outputs or (), strict=True)
-    ]
-    wanted = [x for x in new if x is not None]
-    found = run_together(scheduler.persist, wanted) if wanted else {}
+    for i, (x, (chunks, default)) in enumerate(zip(returned, call.outputs or (), strict=False)):
+        if not _is_collection(x):
+            blocks[i] = [x]
+        elif x.name != default:
+            wanted[i] = rechunk_exactly(x, chunks, "tasks") if isinstance(x, Array) else x
+    found = run_together(scheduler.persist, list(wanted.values())) if wanted else {}
     if found and isinstance(scheduler, ClusterScheduler):
         scheduler.wait(futures := list(found.values()))
         scheduler.hold(futures)
         found = {key: _Remote(key) for key in found}
-    return [None if x is None else [found[key] for key in keys_of(x)] for x in new]
+    return blocks | {i: [found[key] for key in keys_of(x)] for i, x in wanted.items()}
 
 
-def _run(call: _Call, *handles: list[Any]) -> Any:
-    task, operands = worker_task(_run), list(call.operands)
-    places = (i for i, x in enumerate(operands) if _is_collection(x))
-    for i, each in zip(places, handles, strict=True):
-        blocks = (TaskRef(x.key) if isinstance(x, _Remote) else x for x in each)
-        operands[i] = with_blocks(operands[i], blocks)
+def _run(call: _Call, is_taken: bool, *handles: Iterable[Any]) -> Any:
+    if not is_taken:
+        return None
+    task = worker_task(_run)
+    chunks = (TaskRef(x.key) if isinstance(x, _Remote) else x for x in chain(*handles))
+    blocks = dict(zip(call.keys, chunks, strict=True))
+    operands = map_collections(lambda x: with_blocks(x, map(blocks.get, keys_of(x))), call.operands)
     results = []
 
     # Public functions return classic arrays while another one is running.
@@ -109,7 +159,7 @@ def _run(call: _Call, *handles: list[Any]) -> Any:
     def run_body() -> None:
         result = call.body(*operands)
         if call.outputs is not None:
-            result = _Outcome(_hand_back(call, result, operands), call, handles if task else None)
+            result = _Outcome(_hand_back(call, result), call, handles if task else ())
         results.append(result)
 
     outside = current_scheduler.set(
@@ -122,10 +172,10 @@ def _run(call: _Call, *handles: list[Any]) -> Any:
     return results.pop()
 
 
-def _block(outcome: _Outcome, number: int, place: int, unchanged: Any, _kept: None) -> Any:
-    """Return one block of one of the arrays that a body returned."""
-    if (blocks := outcome.blocks[number]) is None:
-        return unchanged
+def _block(outcome: _Outcome | None, number: int, place: int, default: Any, _kept: None) -> Any:
+    """Return one block of one of the collections that a body returned."""
+    if outcome is None or (blocks := outcome.blocks.get(number)) is None:
+        return default
     if not isinstance(block := blocks[place], _Remote):
         return block
     scheduler = ClusterScheduler(worker_task(_block), outcome.call.settings)
@@ -133,10 +183,11 @@ def _block(outcome: _Outcome, number: int, place: int, unchanged: Any, _kept: No
         return scheduler.fetch(block.key)
     except CancelledError:
         # The worker that ran the loop has left, and the blocks were released with it.
-        key, handles = (outcome.call.key[0], "again"), outcome.handles or ()
-        again = scheduler.persist({key: UnfusedTask(key, _run, outcome.call, *handles)}, [key])
+        key = outcome.call.key[0], "again"
+        task = UnfusedTask(key, _run, outcome.call, True, *outcome.handles)
+        again = scheduler.persist({key: task}, [key])
         scheduler.wait(again)
-        return _block(again[0].result(), number, place, unchanged, None)
+        return _block(again[0].result(), number, place, default, None)
 
 
 def _handles_of(graph: Graph, label: str, number: int, x: Array | Results) -> Any:
@@ -150,26 +201,57 @@ def _handles_of(graph: Graph, label: str, number: int, x: Array | Results) -> An
     )
 
 
-def _start(
-    label: str, body: Callable[..., Any], operands: Sequence[Any], outputs: Any = None
-) -> tuple[Graph, TaskRef]:
-    """Return a graph with the task that runs ``body``."""
-    inputs = list(filter(_is_collection, operands))
+def _plan(
+    label: str,
+    body: Callable[..., Any],
+    operands: Sequence[Any],
+    like: Sequence[Any] | None = None,
+    defaults: Sequence[Any] = (),
+    *conditions: Results,
+) -> tuple[Graph, _Call]:
+    """Return an empty graph for a body, and the call that its task will make."""
+    inputs, names = collections_in(list(operands)), {x.name for x in defaults}
     has_gpu = any(isinstance(x, Array) and is_on_gpu(x) for x in inputs)
     settings = Settings(
         chunk_size_limit(), current_workers(), known_gpu_memory() if has_gpu else None
     )
-    values = [None if _is_collection(x) else [x] for x in operands]
-    graph = Graph(inputs, label, body, values, outputs, settings)
-    bare = [with_blocks(x, ()) if _is_collection(x) else x for x in operands]
-    call = _Call(graph.ref(f"{label}-loop", 0).key, settings, body, bare, outputs)
-    handles = [_handles_of(graph, label, i, x) for i, x in enumerate(inputs)]
-    return graph, graph.add_unfused(f"{label}-loop", (0,), _run, call, *handles)
+    outputs = like and [
+        (getattr(x, "chunks", None), x.name if x.name in names else None) for x in like
+    ]
+    values = map_collections(lambda x: x.name, list(operands))
+    graph = Graph([*inputs, *defaults, *conditions], label, body, values, outputs, settings)
+    bare = map_collections(lambda x: with_blocks(x, ()), list(operands))
+    keys = [key for x in inputs for key in keys_of(x)]
+    return graph, _Call(graph.ref(f"{label}-loop", 0).key, settings, body, bare, keys, outputs)
+
+
+def _start(graph: Graph, label: str, call: _Call, operands: Sequence[Any]) -> TaskRef:
+    """Add the task that runs a loop's body, and those that give it its handles."""
+    inputs = enumerate(collections_in(list(operands)))
+    handles = [_handles_of(graph, label, i, x) for i, x in inputs]
+    return graph.add_unfused(f"{label}-loop", (0,), _run, call, True, *handles)
+
+
+def _outputs(
+    graph: Graph, label: str, call: _Call, like: Sequence[Any], outcome: TaskRef, kept: Any = None
+) -> list[Any]:
+    """Return the collections that a body returns, given the result of its task."""
+    labels = [f"{label}-result", *(f"{label}-result-{i}" for i in range(1, len(like)))]
+    for number, (x, (_, has_default)) in enumerate(zip(like, call.outputs or (), strict=True)):
+        for place, key in enumerate(keys_of(x)):
+            task = _block, outcome, number, place, TaskRef(key) if has_default else None, kept
+            graph.add_unfused(labels[number], key[1:], *task)
+    return [
+        graph.array(name, x.chunks, meta_like(x))
+        if isinstance(x, Array)
+        else graph.results(name, *x.numblocks)
+        for name, x in zip(labels, like, strict=True)
+    ]
 
 
 def _keep(graph: Graph, label: str, result: TaskRef, operands: Sequence[Any]) -> TaskRef:
     """Add the tasks that keep the operands until there is a ``result``, and one that awaits all."""
-    keys = (key for x in operands if _is_collection(x) for key in keys_of(x))
+    keys = (key for x in collections_in(list(operands)) for key in keys_of(x))
     kept = [
         graph.add(f"{label}-keep", (i,), nothing, TaskRef(k), result) for i, k in enumerate(keys)
     ]
@@ -179,11 +261,13 @@ def _keep(graph: Graph, label: str, result: TaskRef, operands: Sequence[Any]) ->
 def loop(label: str, body: Callable[..., Any], *operands: Any, keep: bool = True) -> Results:
     """Return ``body(*operands)`` lazily, as the only result. It must be small enough for a task.
 
-    Each operand that is an array or `Results` is computed once, and the body gets it persisted.
+    Each array or `Results` among the operands, also in a list or a dataclass, is computed once,
+    and the body gets it persisted.
     The body may run again after a fault, so it must be pure. Pass ``keep=False`` only if the tasks
     that use the result read all these operands too, which then keeps them.
     """
-    graph, result = _start(label, body, operands)
+    graph, call = _plan(label, body, operands)
+    result = _start(graph, label, call, operands)
     if not keep:
         return graph.results(f"{label}-loop", 1)
     graph.add(f"{label}-result", (0,), after, _keep(graph, label, result, operands), result)
@@ -198,15 +282,45 @@ def loop_arrays(
     The results have the chunks and dtypes of ``like``. One of those may be an operand, such as a
     first answer that the body checks. If the body returns it as it is, nothing is copied.
     """
-    places = {id(x): i for i, x in enumerate(operands)}
-    graph, outcome = _start(label, body, operands, [(x.chunks, places.get(id(x))) for x in like])
+    defaults = [x for x in like if id(x) in map(id, operands)]
+    graph, call = _plan(label, body, operands, like, defaults)
+    outcome = _start(graph, label, call, operands)
     kept = _keep(graph, label, outcome, [x for x in operands if id(x) not in map(id, like)])
-    labels = [f"{label}-result", *(f"{label}-result-{i}" for i in range(1, len(like)))]
-    for number, (name, x) in enumerate(zip(labels, like, strict=True)):
-        for place, index in enumerate(np.ndindex(x.numblocks)):
-            unchanged = block_of(x, *index) if id(x) in places else None
-            graph.add_unfused(name, index, _block, outcome, number, place, unchanged, kept)
-    return [graph.array(name, x.chunks, meta_like(x)) for name, x in zip(labels, like, strict=True)]
+    return _outputs(graph, label, call, like, outcome, kept)
+
+
+def branch(
+    label: str,
+    condition: Results,
+    body: Callable[..., Sequence[Any]],
+    *operands: Any,
+    otherwise: Sequence[Array | Results],
+    optional: Sequence[Array | Results] = (),
+    groups: Iterable[Iterable[Any]] = (),
+) -> list[Any]:
+    """Return ``body(*operands) if condition else otherwise`` lazily. The body is as in `loop`.
+
+    It returns collections like those of ``otherwise``, or plain values for those of one block. It
+    may go on to return some like the ``optional`` ones, whose blocks are ``None`` if it does not.
+
+    If the condition is false, no scheduler is nested and no worker needs a client. The cost is a
+    task for each block of the operands, which keeps it until the condition is known. The keys in
+    one of the ``groups`` share that task, so group the blocks that other tasks read together.
+    """
+    like = [*otherwise, *optional]
+    graph, call = _plan(label, body, operands, like, otherwise, condition)
+    is_taken, grouped = TaskRef(*keys_of(condition)), [list(group) for group in groups]
+    seen = set(chain(*grouped))
+    grouped += [[key] for key in dict.fromkeys(call.keys) if key not in seen]
+    handles = [
+        graph.add_unfused(
+            f"{label}-handle", (i,), _held_handles, call.settings, is_taken, *map(TaskRef, keys)
+        )
+        for i, keys in enumerate(grouped)
+    ]
+    call = replace(call, keys=list(chain(*grouped)))
+    outcome = graph.add_unfused(f"{label}-loop", (0,), _run, call, is_taken, *handles)
+    return _outputs(graph, label, call, like, outcome)
 
 
 def share(value: Any) -> Results:

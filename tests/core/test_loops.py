@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from dataclasses import dataclass
 
 import dask
 import dask.array as da
@@ -15,9 +16,16 @@ from dask.callbacks import Callback
 from dask.utils import key_split
 from distributed import Client, Event, LocalCluster, get_worker, wait
 
-from daskheat.core.adapter import block_of, chunk_size_limit, compute_together, persist_together
+from daskheat.core.adapter import (
+    Results,
+    block_of,
+    chunk_size_limit,
+    compute_together,
+    keys_of,
+    persist_together,
+)
 from daskheat.core.graph import Graph
-from daskheat.core.loops import loop, loop_arrays, share, wait_for
+from daskheat.core.loops import branch, loop, loop_arrays, share, wait_for
 from daskheat.core.workers import current_workers
 from tests.support.graphs import no_compute
 from tests.support.matrices import chunk_size
@@ -104,6 +112,39 @@ def noted(chunk, folder):
 def test_a_lazy_operand_is_computed_once(scheduler, tmp_path):
     x = da.from_array(VALUES, (2, 3)).map_blocks(noted, tmp_path, meta=VALUES[:0])
     loop("peak", peak_after_halving, x, 5).compute(scheduler=scheduler)
+    assert (tmp_path / "calls").read_text() == "xxxx"
+
+
+@dataclass
+class Halving:
+    arrays: list
+    limit: float
+
+
+def halved_and_doubled(job):
+    [x] = halved(*job.arrays, job.limit)
+    return [x, 2 * x]
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_branch_computes_its_operands_once_whether_taken_or_not(scheduler, is_taken, tmp_path):
+    x = da.from_array(VALUES, (2, 3)).map_blocks(noted, tmp_path, meta=VALUES[:0])
+    graph = Graph([x], is_taken)
+    graph.add("test", (0,), lambda _: is_taken, block_of(x, 0, 0))
+    found, optional = branch(
+        "halve",
+        graph.results("test", 1),
+        halved_and_doubled,
+        Halving([x], 5),
+        otherwise=[x + 0],
+        optional=[x],
+        groups=[keys_of(x)[:3]],
+    )
+    assert Counter(map(key_split, found.dask))["halve-handle"] == 2
+    blocks = Results(optional.dask, optional.name, optional.name, (1, 1), None)
+    found, (block,) = dask.compute(found, blocks, scheduler=scheduler)
+    np.testing.assert_equal(found, VALUES / 8 if is_taken else VALUES)
+    np.testing.assert_equal(block, VALUES[:2, :3] / 4 if is_taken else None)
     assert (tmp_path / "calls").read_text() == "xxxx"
 
 

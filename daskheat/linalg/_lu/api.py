@@ -1,20 +1,22 @@
 """Square systems, inverses and determinants."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array
-from daskheat.core.kinds import keeps_kind, kind_met
+from daskheat.core.adapter import Array, Kind, Results
+from daskheat.core.kinds import keeps_kind, kind_met, note_kind
 from daskheat.core.rechunk import empty_array
+from daskheat.display.cards import lu_card
 from daskheat.indexing.budget import Budget
-from daskheat.linalg._lu.factorization import LUFactorization
-from daskheat.linalg._lu.graph.determinants import tiled_determinant
-from daskheat.linalg._lu.graph.kept import KeptLU
-from daskheat.linalg._lu.graph.solves import tiled_solve
-from daskheat.linalg._lu.graph.whole import whole_determinant, whole_solve
-from daskheat.linalg._lu.kernels.stacks import determinant_stack, solve_stack
+from daskheat.indexing.cuts import Sizes
+from daskheat.linalg._lu.graph import drivers
+from daskheat.linalg._lu.graph.factors import TiledLU
+from daskheat.linalg._lu.kernels import determinants, stacks
+from daskheat.linalg._lu.kernels.scaling import in_double
 from daskheat.linalg._lu.plan import PANEL_WIDTH
 from daskheat.linalg._matrix.batches import (
     batch_chunks,
@@ -24,7 +26,12 @@ from daskheat.linalg._matrix.batches import (
     map_stacks,
 )
 from daskheat.linalg._matrix.budgets import tile_budget
-from daskheat.linalg._matrix.factorizations import SlogdetResult, as_one_square
+from daskheat.linalg._matrix.factorizations import (
+    SlogdetResult,
+    as_one_square,
+    as_right_side,
+    empty_slogdet,
+)
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, as_system, working_dtype
 
@@ -74,6 +81,8 @@ def solve(a: Any, b: Any) -> Array:
     array([4., 3., 2., 1.])
     """
     a, b = as_system(a, b)
+    if (a.ndim, b.ndim) == (2, 1):
+        return drivers.solve_vector(partial(_solve, a), b)
     return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
 
 
@@ -171,6 +180,73 @@ def slogdet(a: Any) -> SlogdetResult:
     return SlogdetResult(*_determinant(as_square(a), logarithm=True))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class LUFactorization:
+    """The LU factors of a square matrix, as `lu_factor` returns them.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        ``(n, n)``, the shape of the matrix.
+    """
+
+    _a: Array
+    shape: tuple[int, int]
+    _kind: Kind | None
+    #: An empty matrix has neither.
+    _lu: TiledLU | None = None
+    _determinant: Results | None = None
+
+    @property
+    def _widths(self) -> Sizes:
+        return self._lu.plan.widths if self._lu else ()
+
+    def __repr__(self) -> str:
+        dtype, panels = working_dtype(self._a), len(self._widths)
+        return f"LUFactorization(shape={self.shape}, dtype={dtype}, panels={panels})"
+
+    def _repr_html_(self) -> str:
+        dtype = working_dtype(self._a)
+        return lu_card(self._widths, str(dtype), str(in_double(dtype)))
+
+    @keeps_kind
+    def solve(self, b: Any) -> Array:
+        """Return x with ``a @ x = b``, in ``b``'s chunks. ``b`` is a vector or matrix of n rows.
+
+        It takes 2n² flops a column, and 4n² to check it. The dtype, the accuracy and the errors
+        are those of `solve`.
+        """
+        note_kind(self._kind)
+        b = as_right_side(self._a, b)
+        if b.ndim == 1:
+            return drivers.solve_vector(self.solve, b)
+        dtype = working_dtype(self._a, b)
+        if not (self._lu and b.size):
+            return empty_array(b.astype(dtype), b.chunks)
+        budget = tile_budget(dtype, self._a, b)
+        x = drivers.solve_tiled(self._lu, b, dtype, budget, Place.of(self.shape))
+        return in_chunks(x, [b], b.chunks, budget)
+
+    @keeps_kind
+    def slogdet(self) -> SlogdetResult:
+        """Return the determinant's sign and the logarithm of its size, as `slogdet` does."""
+        note_kind(self._kind)
+        if not (self._lu and self._determinant):
+            return empty_slogdet(self._a)
+        task = determinants.results, self._lu.magnitudes, self._determinant
+        return SlogdetResult(*drivers.scalars(self._a, working_dtype(self._a), True, *task))
+
+    def persist(self, **kwargs: Any) -> "LUFactorization":
+        """Compute the factors, and return a factorization that keeps them and the matrix.
+
+        Its methods never factor, nor compute the matrix again. Keywords go to `dask.persist`.
+        """
+        if not self._lu:
+            return self
+        lu, determinant = self._lu.persist([self._lu, self._determinant], **kwargs)
+        return replace(self, _a=lu.a, _lu=lu, _determinant=determinant)
+
+
 @keeps_kind
 def lu_factor(a: Any) -> LUFactorization:
     """Factor a square matrix as `solve` does, for any number of later right-hand sides.
@@ -203,7 +279,7 @@ def lu_factor(a: Any) -> LUFactorization:
     """
     a = as_one_square(a)
     working_dtype(a)  # An empty matrix, too, must have a dtype that is supported.
-    return LUFactorization(a, a.shape, KeptLU.of(a) if a.size else None, kind_met())
+    return LUFactorization(a, a.shape, kind_met(), *(drivers.keep(a) if a.size else ()))
 
 
 def _is_small(a: Array, elements: int, budget: Budget) -> bool:
@@ -220,13 +296,21 @@ def _determinant(a: Array, *, logarithm: bool) -> list[Array]:
     dtype = working_dtype(a)
     budget = tile_budget(dtype, a)
     is_small = _is_small(a, a.shape[-1] ** 2, budget)
+
+    def tiled(_: Place, matrix: Array) -> list[Array]:
+        lu = drivers.first_attempt(matrix, dtype, budget)
+        task = determinants.results, lu.magnitudes, drivers.determinant_tiled(lu)
+        return drivers.scalars(a, dtype, logarithm, *task)
+
     if a.size and is_small and a.ndim == 2:
-        return whole_determinant(a, dtype, logarithm)
+        lu = drivers.factor_whole(a, dtype)
+        return drivers.scalars(a, dtype, logarithm, stacks.determinant_whole, lu)
     if not a.size or is_small:
         results = [((), dtype), ((), np.finfo(dtype).dtype)][: 1 + logarithm]
-        found = map_stacks("det", determinant_stack, (logarithm, dtype), [a], results, budget)
+        options = logarithm, dtype
+        found = map_stacks("det", stacks.determinant_stack, options, [a], results, budget)
     else:
-        found = map_matrices(lambda _, x: tiled_determinant(x, dtype, budget, logarithm), a)
+        found = map_matrices(tiled, a)
     return [in_chunks(x, [a], (), budget) for x in found]
 
 
@@ -238,17 +322,20 @@ def _solve(a: Array, b: Array | None) -> Array:
     batch = batch_chunks(operands)
     if 0 in (*map(sum, batch), *shape):
         return empty_array(model.astype(dtype), (*batch, *model.chunks[-2:]))
+    # The factors follow a's own budget, so that calls with any b share them.
     own = tile_budget(dtype, a)
-    # Large chunks of b must not make a matrix whole that other calls factor in strips.
+
+    def tiled(place: Place, matrix: Array, sides: Array | None = None) -> list[Array]:
+        lu = drivers.first_attempt(matrix, dtype, own)
+        return [drivers.solve_tiled(lu, sides, dtype, budget, place)]
+
     is_whole = batch or _is_small(a, a.size, own)
     if not (is_whole and _is_small(max(operands, key=lambda x: x.ndim), elements, budget)):
-        (x,) = map_matrices(
-            lambda place, *pair: [tiled_solve(place, dtype, budget, own, *pair)], *operands
-        )
+        (x,) = map_matrices(tiled, *operands)
     elif batch:
         label = "inv" if b is None else "solve"
         results, place = [(shape, dtype)], Place.of(a.shape)
-        (x,) = map_stacks(label, solve_stack, (dtype,), operands, results, budget, place)
+        (x,) = map_stacks(label, stacks.solve_stack, (dtype,), operands, results, budget, place)
     else:
-        x = whole_solve(dtype, *operands)
+        x = drivers.solve_whole(dtype, *operands)
     return in_chunks(x, operands, model.chunks[-2:], budget)

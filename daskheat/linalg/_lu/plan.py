@@ -15,16 +15,24 @@ from daskheat.linalg._matrix.plan import GPU_PANEL_WIDTH, STRIPS_A_TASK
 PANEL_WIDTH = 256
 # With so many strips for each thread, the others have work while one factors a panel.
 _STRIPS_A_THREAD = 6
-# Work that is nearly always skipped should take few tasks. In one, it holds so many matrices.
-_RARE_STRIPS, _RARE_COPIES = 3, 6
-# Each task copies its strip, so it applies several panels; and more, to need only so many tasks.
-_PANELS_A_TASK, _TASKS_A_STRIP = 4, 48
+# Workers that cannot hold this many copies of the matrix may have to spill.
+_ROOMY_COPIES = 6
+# Each task copies its strip, so it applies at least this many panels.
+_PANELS_A_TASK = 4
+# It applies more, if a strip would otherwise need more tasks than this.
+_TASKS_A_STRIP = 48
+# A strip travels with the magnitudes, the diagonal and the pivots, which count as columns.
+_EXTRA_COLUMNS = 4
 # Beyond this many pieces of chunks, a task for each would swamp the scheduler.
 _MOST_CUTS = 2**15
-# A pass over the matrix takes this many tiles, unless they would be smaller than a task is worth.
-_PASS_TILES, _FEWEST_ELEMENTS = 4, 2**19
-# Balancing sees all entries of a matrix of this many, and of a larger one this many a column.
-_BALANCED_ENTRIES, _BALANCED_A_COLUMN = 2**20, 64
+# A product with the matrix takes this many tiles, so that threads can share it.
+_PRODUCT_TILES = 4
+# A tile of fewer elements is not worth a task.
+_FEWEST_ELEMENTS = 2**19
+# Balancing sees all entries of a matrix of this many.
+_BALANCED_ENTRIES = 2**20
+# Of a larger matrix it sees this many a column.
+_BALANCED_A_COLUMN = 64
 # A product of this many multiplications takes a few milliseconds.
 _CHEAP_PRODUCT = 2**27
 # With one right-hand side for so many rows, the residuals add a tenth to the LU's flops.
@@ -78,7 +86,7 @@ def _runs_that_fit(widths: Sizes, first: int, most: float) -> list[range]:
     return [range(first), *map(range, cuts, cuts[1:])]
 
 
-def plan_elimination(chunks: Chunks, budget: Budget, *, rare: bool = False) -> Elimination:
+def plan_elimination(chunks: Chunks, budget: Budget) -> Elimination:
     """Plan the LU of a square matrix. Strips keep the cuts of its columns where they can.
 
     Each strip reads all of L before it, so wider ones move and spill less.
@@ -87,10 +95,9 @@ def plan_elimination(chunks: Chunks, budget: Budget, *, rare: bool = False) -> E
     ((334, 333, 333, 334, 333, 333), [range(0, 4), range(4, 6)])
     """
     size = sum(chunks[0])
-    shared = ceil_div(size, _RARE_STRIPS if rare else _STRIPS_A_THREAD * budget.threads)
+    shared = ceil_div(size, _STRIPS_A_THREAD * budget.threads)
     wanted = max(GPU_PANEL_WIDTH if budget.on_gpu else PANEL_WIDTH, shared)
-    # A strip travels with its rows' magnitudes and pivots, which count as two more columns.
-    widths = regroup(chunks[1], min(wanted, budget.share(STRIPS_A_TASK) // size - 2))
+    widths = regroup(chunks[1], min(wanted, budget.share(STRIPS_A_TASK) // size - _EXTRA_COLUMNS))
     if budget.takes_whole(size * size):
         widths = (size,)
     panels, width = range(len(widths)), max(widths)
@@ -99,8 +106,8 @@ def plan_elimination(chunks: Chunks, budget: Budget, *, rare: bool = False) -> E
     column = max(chunks[1]) / width
     cuts = len(chunks[0]) * len(widths) <= _MOST_CUTS or 2 * column > spare
     loaded = 1 if cuts and column >= 4 else max(1, column)
-    is_tight = not budget.holds(_RARE_COPIES * size**2)
-    in_rounds = not (rare or budget.holds(size**2))
+    is_tight = not budget.holds(_ROOMY_COPIES * size**2)
+    in_rounds = not budget.holds(size**2)
     longest = max(_PANELS_A_TASK * (1 + is_tight), len(widths) // _TASKS_A_STRIP)
     first = max(0, min(longest, math.floor(spare - loaded)))
     updates = [panels[:first], *panel_runs(panels[first:], min(longest, math.floor(spare - 1)))]
@@ -111,13 +118,13 @@ def plan_elimination(chunks: Chunks, budget: Budget, *, rare: bool = False) -> E
     return Elimination(widths, updates, sweeps, cuts, is_tight, in_rounds)
 
 
-def pass_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
-    """Return the cuts for a pass over a matrix: whole chunks, joined into tall tiles.
+def product_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
+    """Return the cuts for a product with the matrix: whole chunks, joined into tall tiles.
 
-    >>> pass_tiles(((3, 3, 3), (2, 0, 7)), Budget(42))
+    >>> product_tiles(((3, 3, 3), (2, 0, 7)), Budget(42))
     ((6, 3), (2, 7))
     """
-    elements = min(budget.cells, max(_FEWEST_ELEMENTS, sum(chunks[0]) ** 2 // _PASS_TILES))
+    elements = min(budget.cells, max(_FEWEST_ELEMENTS, sum(chunks[0]) ** 2 // _PRODUCT_TILES))
     elements = budget.cells if budget.on_gpu else elements
     columns = subdivide(chunks[1], budget.cells)
     rows = merge(subdivide(chunks[0], budget.cells // max(columns)), elements // max(columns))
@@ -136,15 +143,6 @@ def checks_every_column(size: int, columns: int, dtype: np.dtype) -> bool:
     )
 
 
-def joins_rare_work(elements: int, dtype: np.dtype, budget: Budget) -> bool:
-    """Tell whether refinement and the further attempts should be one task.
-
-    Their long chain of tasks takes time even when it is skipped, as it nearly always is in
-    double precision. One task must have room for the matrix and several copies.
-    """
-    return np.finfo(dtype).bits == 64 and elements <= budget.share(_RARE_COPIES)
-
-
 def entries_to_balance(size: int, width: int) -> int:
     """Return how many entries a tile of ``width`` columns may hand to the balancing."""
     return width * max(_BALANCED_A_COLUMN, _BALANCED_ENTRIES // size)
@@ -155,16 +153,3 @@ def shuffled(count: int) -> Sizes:
     """Return a pseudo-random order of ``count`` items, the same on every machine."""
     # Unlike a Generator's, RandomState's stream never changes with NumPy's version.
     return tuple(np.random.RandomState(count).permutation(count).tolist())
-
-
-def is_odd(order: Sizes) -> bool:
-    """Tell whether the permutation takes an odd number of swaps.
-
-    >>> is_odd((1, 0, 2)), is_odd((1, 2, 0))
-    (True, False)
-    """
-    items, odd = list(order), False
-    for place in range(len(items)):
-        while (home := items[place]) != place:
-            items[place], items[home], odd = items[home], home, not odd
-    return odd

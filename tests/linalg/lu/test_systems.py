@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.linalg._lu.kernels import conditioning
-from daskheat.linalg._lu.kernels.stacks import FactoredStack
+from daskheat.linalg._lu.kernels import condition as estimates
+from daskheat.linalg._lu.kernels.stacks import StackLU
 from daskheat.linalg._lu.plan import shuffled
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import (
@@ -196,10 +196,10 @@ def test_condition_is_that_of_the_best_scaling(device, dtype, monkeypatch):
     a = with_condition((50, 50), 1e8, dtype)
     best = abs(np.linalg.eigvals(abs(np.linalg.inv(a)) @ abs(a))).max()
     stack = np.stack([a, a * np.logspace(-30, 30, 50)])
-    rough = device.to_host(FactoredStack(device.xp.asarray(stack)).verdict.condition)
+    rough = device.to_host(StackLU.of(device.xp.asarray(stack)).estimate.condition)
     assert (best / 2 < rough).all()
-    monkeypatch.setattr(conditioning, "_CHANCE", 0)  # No matrix is then clearly regular.
-    found = device.to_host(FactoredStack(device.xp.asarray(stack)).verdict.condition)
+    monkeypatch.setattr(estimates, "_CHANCE", 0)  # No matrix then passes the rough estimate.
+    found = device.to_host(StackLU.of(device.xp.asarray(stack)).estimate.condition)
     assert ((best / 2 < found) & (found < 5 * best)).all()
 
 

@@ -1,228 +1,237 @@
-"""The task graph of one LU factorization, and of solves and products with its matrix."""
+"""The tasks of a plain LU factorization, left-looking on full-height strips, and of its uses."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import count
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, List, Results, TaskRef, block_of
-from daskheat.core.graph import Graph
+from daskheat.core.adapter import (
+    Array,
+    Results,
+    TaskRef,
+    block_of,
+    compute_together,
+    inline,
+    keys_of,
+    meta_like,
+    persist_together,
+)
+from daskheat.core.graph import Graph, nothing
+from daskheat.core.loops import collections_in, with_collections
 from daskheat.core.rounds import Rounds
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Sizes, spans
-from daskheat.indexing.trees import reduce_tree
-from daskheat.linalg._lu.kernels import panels as lu
-from daskheat.linalg._lu.kernels import passes
-from daskheat.linalg._lu.kernels.conditioning import PROBES, judge, probe
-from daskheat.linalg._lu.kernels.factored import let_through, unless_skipped
-from daskheat.linalg._lu.kernels.passes import Tile
-from daskheat.linalg._lu.plan import Elimination, pass_tiles, plan_elimination, shuffled
+from daskheat.indexing.cuts import edges, spans
+from daskheat.linalg._lu.kernels import balancing, determinants, panels
+from daskheat.linalg._lu.kernels.condition import PROBES, close_estimate, rough_estimate
+from daskheat.linalg._lu.kernels.products import Tile, add_products
+from daskheat.linalg._lu.kernels.scaling import Scaling, in_double
+from daskheat.linalg._lu.plan import (
+    Elimination,
+    entries_to_balance,
+    panel_runs,
+    plan_elimination,
+    product_tiles,
+    shuffled,
+)
+from daskheat.linalg._matrix.kernels.tiles import build_tile
 from daskheat.linalg._matrix.strips import Strip
 
-# The most surveys that one task joins.
-_FAN_IN = 64
 # Dask would put off collecting U, which frees a strip. So a panel this much later waits for it.
 _UPPER_LAG = 2
 
 
-class Skippable:
-    """Adds numbered tasks to a graph, which do nothing if their first operand is ``None``."""
-
-    def __init__(self, graph: Graph, prefix: str, *index: int) -> None:
-        self.graph, self._prefix, self._index, self._numbers = graph, prefix, index, count()
-
-    def call(self, label: str, kernel: Callable[..., Any], *operands: Any) -> TaskRef:
-        """As in `Factored`."""
-        return self.add(label, (*self._index, next(self._numbers)), kernel, *operands)
-
-    def add(self, label: str, index: Sequence[int], *task: Any) -> TaskRef:
-        """Like `call`, for a task that is known by its ``index``."""
-        return self.graph.add(f"{self._prefix}-{label}", index, unless_skipped, *task)
-
-    def results(self, label: str, count: int = 1) -> Results:
-        """Return the tasks that were added as ``(0,)``, ``(1,)`` and so on."""
-        return self.graph.results(f"{self._prefix}-{label}", count)
+@np.errstate(all="ignore")
+def quietly(kernel: Callable[..., Any], *operands: Any) -> Any:
+    """Run a kernel without warnings. The checks read overflows and zero pivots off the results."""
+    return kernel(*operands)
 
 
-def each_of(results: Results) -> list[TaskRef]:
-    """Refer to all of a row of results."""
-    return [block_of(results, k) for k in range(results.numblocks[0])]
+def lazy(label: str, kernel: Callable[..., Any], *operands: Any) -> Results:
+    """Return ``kernel(*operands)`` as one task. A collection stands for all its blocks."""
+    arguments: list[Any] = []
+    for x in operands:
+        arguments += map(TaskRef, keys_of(x)) if isinstance(x, Array | Results) else [x]
+    constants = [None if isinstance(x, TaskRef) else [x] for x in arguments]
+    graph = Graph(collections_in(list(operands)), label, kernel, constants)
+    graph.add(label, (0,), quietly, kernel, *arguments)
+    return graph.results(label, 1)
 
 
-def _read_tile(strip: Strip, rows: range, *, cut: bool = True) -> tuple[Tile, Any]:
-    spec, *chunks = strip.read([rows], cut=cut)
-    across = slice(strip.columns.start, strip.columns.stop)
-    return Tile(slice(rows.start, rows.stop), across, spec), List(*chunks)
+def factorize(a: Array, dtype: np.dtype, budget: Budget, label: str = "lu") -> "TiledLU":
+    """Factor a square matrix that is not empty, and estimate its condition roughly.
+
+    The keys depend on ``a`` alone, so calls that are computed together share them.
+    """
+    plan, graph = plan_elimination(a.chunks, budget), Graph([a], label, dtype, budget)
+
+    def add(step: str, index: tuple[int, ...], *task: Any) -> TaskRef:
+        return graph.add(f"{label}-{step}", index, quietly, *task)
+
+    strips = Strip.of(graph, label, [a], plan.widths, dtype)
+    lowers: list[TaskRef] = []
+    uppers: list[TaskRef] = []
+    with Rounds(graph, label, plan.in_rounds) as rounds:
+        for k, source in enumerate(strips):
+            # The newest panel is applied apart, so that the others need not wait for it.
+            first, *runs = (lowers[:-1][run.start : run.stop] for run in plan.updates)
+            tile = inline(build_tile, *source.read([range(len(a))], cut=plan.cuts))
+            strip = add("load", (k,), panels.load, tile, *first)
+            rounds.count(0, strip)
+            for g, run in enumerate(filter(None, runs), 1):
+                strip = add("update", (k, g), panels.update, rounds.hold(g, strip), *run)
+                rounds.count(g, strip)
+            waits = plan.is_tight and k >= _UPPER_LAG
+            awaited = add("wait", (k,), nothing, uppers[k - _UPPER_LAG]) if waits else None
+            lowers.append(add("panel", (k,), panels.factor, strip, awaited, *lowers[-1:]))
+            uppers.append(add("upper", (k,), panels.upper, strip, lowers[k]))
+    if plan.in_rounds:
+        graph.cut_at_once(strips[0].cut_label)
+    add("scales", (0,), attrgetter("magnitudes"), lowers[-1])
+    # Asked for first, this names the layer of inner tasks, which a persisted L must not replace.
+    magnitudes = graph.results(f"{label}-scales", 1)
+    factors = (graph.results(f"{label}-{step}", len(strips)) for step in ("panel", "upper"))
+    lu = TiledLU(a, dtype, budget, plan, next(factors), next(factors), magnitudes)
+    return replace(lu, estimate=rough_estimate(lu))
 
 
 @dataclass(frozen=True, eq=False)
 class TiledLU:
-    """The square matrix ``a``, in ``dtype``, and its factors. Add them to a graph's `inputs`."""
+    """The `Factors` of one large matrix. That protocol describes the methods.
+
+    Those that compute or persist are for the body of a `branch`.
+    """
 
     a: Array
     dtype: np.dtype
     budget: Budget
     plan: Elimination
-    #: The tiles of a pass over ``a``, and the chunks of each.
-    tiles: list[tuple[Tile, Any]]
     lowers: Results
     uppers: Results
-    #: Other collections that hold what the references here refer to.
-    sources: list[Array | Results]
-    magnitudes: TaskRef
-    grew: TaskRef
-    #: The order of the columns; ``None`` for the natural one.
-    order: TaskRef | None
-    #: What `probe` found.
-    weights: TaskRef | None = None
-    #: The `Verdict`, where it is kept.
-    judged: TaskRef | None = None
+    magnitudes: Results
+    estimate: Any = None
+    #: Whether a close estimate could still tell more.
+    is_rough: bool = True
+    #: For `lu_factor`, the result of `balanced`. Its blocks are ``None`` if it was not needed.
+    second: list[Any] = field(default_factory=list)
+    #: The most columns that `multiply` gets.
+    width: int = PROBES
 
-    @property
-    def inputs(self) -> list[Array | Results]:
-        """What a graph must list to use these factors."""
-        return [self.a, self.lowers, self.uppers, *self.sources]
+    apply = staticmethod(lazy)
 
-    def behind(self, gate: Results) -> "TiledLU":
-        """Return the same, with ``None`` for each panel and tile if the gate's result is ``None``.
-
-        Even a task that is skipped has its operands fetched, from another worker or from disk.
-        Behind the gate, all such tasks together cost one reading.
-        """
-        tasks = Skippable(Graph([*self.inputs, gate], "lu-keep"), "lu-keep")
-        chunks = [chunks for _, chunks in self.tiles]
-        parts = {"lower": each_of(self.lowers), "upper": each_of(self.uppers), "tile": chunks}
-        for label, refs in parts.items():
-            for k, ref in enumerate(refs):
-                tasks.add(label, (k,), let_through, block_of(gate, 0), ref)
-        lowers, uppers, kept = (tasks.results(label, len(refs)) for label, refs in parts.items())
-        tiles = [(tile, block_of(kept, k)) for k, (tile, _) in enumerate(self.tiles)]
-        return replace(
-            self, tiles=tiles, lowers=lowers, uppers=uppers, sources=[*self.sources, kept, gate]
-        )
-
-    def verdict(self, graph: Graph, label: str, given: np.dtype | None = None) -> TaskRef:
-        """Add the tasks that give the `Verdict`; ``given`` is the dtype of an earlier attempt."""
-        matrix = LUTasks(self, PROBES, graph, label)
-        found: TaskRef = self.judged or judge(matrix, self.weights, self.dtype, given, self.grew)
+    @cached_property
+    def _tiles(self) -> list[tuple[Any, ...]]:
+        """Each `Tile` of a pass over the matrix, followed by its chunks."""
+        rows, columns = product_tiles(self.a.chunks, self.budget)
+        found = []
+        for strip in Strip.of(Graph([self.a]), "lu", [self.a], columns, self.dtype):
+            across = slice(strip.columns.start, strip.columns.stop)
+            for run in spans(rows):
+                spec, *chunks = strip.read([run], cut=False)
+                found.append((Tile(slice(run.start, run.stop), across, spec), *chunks))
         return found
 
+    def groups(self) -> list[list[Any]]:
+        """Return the keys of all blocks, grouped as the tasks of a solve read them."""
+        sweeps = [(x.name, run) for x in (self.lowers, self.uppers) for run in self.plan.sweeps]
+        found = [[(name, k) for k in run] for name, run in sweeps]
+        found += [[chunk.key for chunk in chunks] for _, *chunks in self._tiles]
+        found.append(keys_of(self.magnitudes) + keys_of(self.estimate))
+        return found + (self.second[1].groups() if self.second else [])
 
-class LUTasks(Skippable):
-    """A `Factored` that adds tasks to ``graph``, for right-hand sides of ``width`` columns."""
+    def with_close_estimate(self, first_dtype: np.dtype | None = None) -> "TiledLU":
+        """Return the same factors with `close_estimate`."""
+        return replace(self, estimate=close_estimate(self, first_dtype), is_rough=False)
 
-    def __init__(self, factors: TiledLU, width: int, graph: Graph, prefix: str, *index: int):
-        super().__init__(graph, prefix, *index)
-        self._factors, self.magnitudes = factors, factors.magnitudes
-        # Each lane adds up its tiles' products in turn, and one task then holds all the sums.
-        self._lanes = max(1, factors.budget.cells // (2 * factors.a.shape[0] * width))
+    def persist(self, values: list[Any], **options: Any) -> list[Any]:
+        return with_collections(values, persist_together(collections_in(values), **options))
 
-    def solve(self, label: str, b: Any, *, adjoint: bool = False) -> Any:
-        """As in `Factored`."""
-        factors = self._factors
-        sweeps = [(lu.forward, factors.lowers, 1), (lu.backward, factors.uppers, -1)]
+    def compute(self, *values: Results) -> list[Any]:
+        return [value for (value,) in compute_together(values)]
+
+    def solve(self, label: str, b: Results, *, adjoint: bool = False) -> Results:
+        down: tuple[panels.Step, Results] = panels.forward, self.lowers
+        up: tuple[panels.Step, Results] = panels.backward, self.uppers
         if adjoint:
-            sweeps = [
-                (lu.backward_adjoint, factors.uppers, 1),
-                (lu.forward_adjoint, factors.lowers, -1),
-            ]
-        if factors.order and adjoint:
-            b = self.call(label, lu.take, b, factors.order)
-        for step, panels, direction in sweeps:
-            for run in factors.plan.sweeps[::direction]:
-                b = self.call(
-                    label, lu.sweep, b, step, *(block_of(panels, k) for k in run[::direction])
-                )
-        if factors.order and not adjoint:
-            b = self.call(label, lu.put_back, b, factors.order)
-        return b
+            down, up = (panels.backward_adjoint, self.uppers), (panels.forward_adjoint, self.lowers)
+        sweeps = [(*down, run) for run in self.plan.sweeps]
+        sweeps += [(*up, run[::-1]) for run in reversed(self.plan.sweeps)]
+        graph, x = Graph([b, self.lowers, self.uppers], label, adjoint), block_of(b, 0)
+        # The indices count down to 0, which is the result.
+        for i, (step, factor, run) in enumerate(sweeps, 1 - len(sweeps)):
+            blocks = (block_of(factor, k) for k in run)
+            x = graph.add(label, (-i,), quietly, panels.sweep, x, step, *blocks)
+        return graph.results(label, 1)
 
-    def multiply(self, label: str, x: Any) -> list[Any]:
-        """As in `Factored`."""
-        sums: dict[int, TaskRef] = {}
-        for number, tile in enumerate(self._factors.tiles):
-            lane = number % self._lanes
-            sums[lane] = self.call(label, passes.add_products, x, sums.get(lane), *tile)
-        return list(sums.values())
+    def multiply(self, label: str, x: Results) -> list[Any]:
+        # Each lane adds up its tiles' products in turn, and one task then holds all the sums.
+        count = len(self._tiles)
+        lanes = min(count, max(1, self.budget.cells // (2 * len(self.a) * self.width)))
+        graph = Graph([x, self.a], label, self.dtype, self.budget, lanes)
+        for i, tile in enumerate(self._tiles):
+            so_far = graph.ref(label, i + lanes) if i + lanes < count else None
+            graph.add(label, (i,), quietly, add_products, block_of(x, 0), so_far, *tile)
+        return [graph.results(label, lanes)]
 
+    def column_peaks(self) -> list[Results]:
+        graph = Graph([self.uppers], "lu-growth")
+        for i, run in enumerate(self.plan.sweeps):
+            blocks = (block_of(self.uppers, k) for k in run)
+            graph.add("lu-growth", (i,), quietly, panels.column_peaks, *blocks)
+        return [graph.results("lu-growth", len(self.plan.sweeps))]
 
-def _eliminate(
-    tasks: Skippable, a: Array, dtype: np.dtype, plan: Elimination, gate: TaskRef | None
-) -> Sizes:
-    """Add left-looking elimination, and the survey of the matrix. Return the columns' order."""
-    strips = Strip.of(tasks.graph, "lu", [a], plan.widths, dtype)
-    turns = tuple(range(len(strips))) if gate is None else shuffled(len(strips))
-    panels: list[TaskRef] = []
-    surveys: list[TaskRef] = []
-    order: list[int] = []
-    with Rounds(tasks.graph, "lu", plan.in_rounds) as rounds:
-        for k, j in enumerate(turns):
-            columns = strips[j].columns
-            inside = None if gate is None else shuffled(len(columns))
-            # The newest panel is applied apart, so that the others need not wait for it.
-            first, *runs = (
-                panels[run.start : min(run.stop, max(0, k - 1))] for run in plan.updates
-            )
-            source = _read_tile(strips[j], range(a.shape[0]), cut=plan.cuts)
-            strip = tasks.add("load", (k,), lu.load, gate or True, *source, inside, *first)
-            rounds.count(0, strip)
-            for g, run in enumerate(filter(None, runs), 1):
-                strip = tasks.add("update", (k, g), lu.update, rounds.hold(g, strip), *run)
-                rounds.count(g, strip)
-            awaited = surveys[k - _UPPER_LAG] if plan.is_tight and k >= _UPPER_LAG else None
-            panels.append(
-                tasks.add("panel", (k,), lu.factor, strip, len(order), awaited, *panels[-1:])
-            )
-            upper = tasks.add("upper", (k,), lu.upper, strip, panels[-1], inside)
-            surveys.append(tasks.call("sizes", attrgetter("survey"), upper))
-            order.extend(columns if inside is None else (columns[i] for i in inside))
-    if plan.in_rounds:
-        tasks.graph.cut_at_once(strips[0].cut_label)
-    from_left = [surveys[k] for k in np.argsort(turns).tolist()]
-    [survey] = reduce_tree(
-        from_left, _FAN_IN, lambda _, x: tasks.call("sizes", lu.merge_surveys, *x)
-    )
-    tasks.add("scales", (0,), attrgetter("magnitudes"), survey)
-    tasks.add("growth", (0,), attrgetter("grew"), survey)
-    return tuple(order)
+    def diagonal(self) -> Results:
+        graph = Graph([self.lowers], "lu-pivots")
+        graph.add("lu-pivots", (0,), attrgetter("diagonal"), TaskRef(keys_of(self.lowers)[-1]))
+        return graph.results("lu-pivots", 1)
 
+    def qr_diagonal(self, chosen: Any) -> Results:
+        # A reflector holds two square blocks beside its strip.
+        widths = plan_elimination(self.a.chunks, self.budget.of(3 * self.dtype.itemsize)).widths
+        graph = Graph([self.a], "det-qr", widths)
+        reflectors: list[TaskRef] = []
+        for k, source in enumerate(Strip.of(graph, "det-qr", [self.a], widths, self.dtype)):
+            strip = graph.add("det-qr-load", (k,), build_tile, *source.read([range(len(self.a))]))
+            for run in panel_runs(range(k)):
+                update = determinants.reflect_strip, strip, *reflectors[run.start : run.stop]
+                strip = graph.add("det-qr-update", (k, run.start), quietly, *update)
+            factor = determinants.qr_of_strip, strip, source.columns.start
+            reflectors.append(graph.add("det-qr-panel", (k,), quietly, *factor))
+            graph.add("det-qr-pivots", (k,), quietly, determinants.diagonal_of_qr, reflectors[k])
+        return lazy("det-qr-merge", panels.joined, graph.results("det-qr-pivots", len(widths)))
 
-def factorize(
-    a: Array,
-    dtype: np.dtype,
-    budget: Budget,
-    gate: Results | None = None,
-    given: np.dtype | None = None,
-) -> TiledLU:
-    """Factor and probe a square matrix that is not empty.
+    def balanced(self, chosen: Any) -> tuple[Results, "TiledLU"]:
+        scaling, lu = self.second or self.persist(self.second_attempt())
+        if self.second and self.compute(scaling)[0] is None:
+            # These factors are as good as any, so only the right-hand side needs scaling.
+            return lazy("lu-scaling", Scaling.identity, self.magnitudes), self
+        return scaling, replace(lu, width=self.width)
 
-    The keys depend on ``a`` alone, so systems that are computed together share them. With a
-    ``gate`` this is a second attempt: it shuffles the columns, and does nothing if the gate's
-    result is ``None``. ``given`` is then the dtype of the first.
-    """
-    label, gates = ("lu", []) if gate is None else ("lu-retry", [gate])
-    plan = plan_elimination(a.chunks, budget, rare=gate is not None)
-    tasks = Skippable(Graph([a, *gates], label, dtype, budget), label)
-    order = _eliminate(tasks, a, dtype, plan, block_of(gate, 0) if gate else None)
-    if gate:
-        tasks.graph.constant(f"{label}-order", np.array(order))
-    lowers, uppers = (tasks.results(name, len(plan.widths)) for name in ("panel", "upper"))
-    found = [tasks.results(name) for name in ["scales", "growth"] + ["order"] * len(gates)]
-    magnitudes, grew, shuffle, *_ = *(block_of(x, 0) for x in found), None
-
-    # Many graphs pass over these tiles, so no task of one may cut them.
-    rows, columns = pass_tiles(a.chunks, budget)
-    graph = Graph([a, lowers, uppers, *found], label, given)
-    strips = Strip.of(graph, "lu", [a], columns, dtype)
-    tiles = [_read_tile(strip, run, cut=False) for strip in strips for run in spans(rows)]
-    factors = TiledLU(
-        a, dtype, budget, plan, tiles, lowers, uppers, [*found], magnitudes, grew, shuffle
-    )
-    graph.alias(
-        f"{label}-weights", (0,), probe(LUTasks(factors, PROBES, graph, label), dtype, given)
-    )
-    weights = graph.results(f"{label}-weights", 1)
-    return replace(factors, sources=[*found, weights], weights=block_of(weights, 0))
+    def second_attempt(self) -> list[Any]:
+        """Return the `Scaling` and the factors of the balanced matrix, lazily."""
+        a, size, dtype = self.a, len(self.a), in_double(self.dtype)
+        budget = self.budget.of(dtype.itemsize)
+        graph = Graph([a, self.magnitudes, self.estimate], "lu-balance", budget)
+        entries = []
+        for i, (tile, *chunks) in enumerate(self._tiles):
+            most = entries_to_balance(size, tile.spec.shape[1])
+            task = balancing.tile_entries, most, dtype, tile, *chunks
+            entries.append(graph.add("lu-entries", (i,), quietly, *task))
+        # P shuffles the strips, and the columns within each, so that a strip reads few chunks.
+        plan = plan_elimination(a.chunks, budget)
+        strips = Strip.of(graph, "lu", [a], plan.widths, dtype)
+        strips = [strips[j] for j in shuffled(len(strips))]
+        order = np.concatenate([np.add(x.columns.start, shuffled(len(x.columns))) for x in strips])
+        facts = block_of(self.magnitudes, 0), block_of(self.estimate, 0)
+        plain = inline(balancing.needs_no_balance, *facts)
+        scaling = graph.add("lu-scaling", (0,), balancing.balance, (size,), plain, order, *entries)
+        widths = [len(strip.columns) for strip in strips]
+        for k, (strip, start) in enumerate(zip(strips, edges(widths), strict=False)):
+            tile = inline(build_tile, *strip.read([range(size)], cut=plan.cuts))
+            rescale = panels.rescale, scaling, strip.columns, start, tile
+            graph.add("lu-rescale", (0, k), quietly, *rescale)
+        balanced = graph.array("lu-rescale", ((size,), widths), meta_like(a, dtype))
+        lu = factorize(balanced, dtype, budget, "lu-retry").with_close_estimate(self.dtype)
+        return [graph.results("lu-scaling", 1), lu]

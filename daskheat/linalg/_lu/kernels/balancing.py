@@ -6,28 +6,42 @@ the rows and columns were scaled before. It works on lists of the nonzero entrie
 stack as one block-diagonal matrix.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
-from daskheat.linalg._lu.kernels.equilibration import Scaling, entry_sizes, exponents_of, shift
+from daskheat.linalg._lu.kernels.condition import Estimate
+from daskheat.linalg._lu.kernels.products import Tile
+from daskheat.linalg._lu.kernels.scaling import (
+    Magnitudes,
+    Scaling,
+    entry_sizes,
+    exponents_of,
+    shift,
+)
+from daskheat.linalg._matrix.kernels.tiles import read_tile
 
 # A sample keeps the entries this near the diagonal, where real matrices hold their large ones.
 _BAND = 16
+# A tile without zeros has no pattern to lose, so a sample of this many entries a column will do.
 _DENSE_A_COLUMN = 32
-_CENTRING_ROUNDS = 4
-# Sizes within so many bits are alike, and a sample of a well-filled row has this many entries.
-_EVEN_BITS, _FILLED_ROW = 8, 24
-
+# So many sweeps take the rows' and columns' geometric means out of a tile, closely enough.
+_CENTRING_SWEEPS = 4
+# Sizes within this many bits of each other are alike.
+_EVEN_BITS = 8
+# The sample of a well-filled row has at least this many entries.
+_FILLED_ROW = 24
 # The rows' sums may miss 1 by this much in all. From 1 on, a set of rows could lack pivots.
 _IMBALANCE = 0.5
-# After this many steps the weights are worked out afresh, as some may have underflowed.
-_STEPS_A_ROUND = 16
+# After this many sweeps the weights are worked out afresh, as some may have underflowed.
+_SWEEPS_A_RESTART = 16
+# Along a band the scales drift slowly and steadily, so each restart repeats most of the last move.
 _MOMENTUM = 0.9
-
-# Nonzeros times steps for one matrix: about a second's work, or that of its LU if that is more.
-_LEAST_WORK, _FLOPS_AN_ENTRY = 2**27, 256
+# One matrix may always take this many nonzeros times sweeps, which is about a second's work.
+_LEAST_WORK = 2**27
+# A larger one may take as long as its LU. One nonzero in one sweep costs about this many flops.
+_FLOPS_AN_ENTRY = 256
 
 
 class Nonzeros(NamedTuple):
@@ -36,10 +50,6 @@ class Nonzeros(NamedTuple):
     rows: Chunk
     columns: Chunk
     logs: Chunk
-
-    def where(self, keep: Chunk) -> "Nonzeros":
-        """Return the entries for which ``keep`` is true."""
-        return Nonzeros(*(part[keep] for part in self))
 
 
 def _entries(rows: Chunk, columns: Chunk, values: Chunk) -> Nonzeros:
@@ -60,21 +70,22 @@ def _dominant(tile: Chunk, nonzero: Chunk) -> Chunk:
     """Mark the largest entry of each row and column, once their geometric means are taken out."""
     xp = namespace(tile)
     logs = xp.log2(xp.where(nonzero, entry_sizes(tile), 1)).astype(np.float32)
-    for axis in (0, 1) * _CENTRING_ROUNDS:
+    for axis in (0, 1) * _CENTRING_SWEEPS:
         counts = xp.maximum(nonzero.sum(axis=axis, keepdims=True), 1).astype(np.float32)
         logs -= nonzero * (logs.sum(axis=axis, keepdims=True) / counts)
     logs = xp.where(nonzero, logs, -np.inf)
     return (logs == logs.max(axis=0)) | (logs == logs.max(axis=1, keepdims=True))
 
 
-def tile_entries(tile: Chunk, first_row: int, first_column: int, most: int) -> Nonzeros:
+def tile_entries(most: int, dtype: np.dtype, place: Tile, *chunks: Chunk) -> Nonzeros:
     """Return the nonzero entries of a tile, or if there are over ``most`` a sample of them."""
+    tile = read_tile(place.spec._replace(dtype=dtype), *chunks)
+    first_row, first_column = place.rows.start, place.columns.start
     xp, keep = namespace(tile), tile != 0
     count, width = int(xp.count_nonzero(keep)), tile.shape[1]
-    # Without zeros there is no pattern to lose, so a small sample will do.
     most = min(most, _DENSE_A_COLUMN * width) if count == tile.size else most
     if count > most:
-        # The sample must not depend on the scaling: its parts go by place, by lot and by dominance.
+        # The sample must not depend on the scaling: it is a band, random entries and the peaks.
         lots = np.random.RandomState(0).randint(2**16, size=tile.shape, dtype=np.uint16)
         rows, columns = xp.arange(len(tile))[:, None] + first_row, xp.arange(width) + first_column
         near = (columns >= rows - _BAND) & (columns <= rows + _BAND)
@@ -98,13 +109,13 @@ def _sums(places: Chunk, values: Chunk, length: int) -> Chunk:
     return xp.where(found > 0, found, 1)
 
 
-def _round(entries: Nonzeros, scales: Chunk) -> Chunk:
+def _sinkhorn(entries: Nonzeros, scales: Chunk) -> Chunk:
     """Improve the logarithms of the row and column ``scales`` in place; return the rows' sums."""
     xp, length = namespace(scales), scales.shape[1]
     rows, columns = entries.rows.astype(np.intp), entries.columns.astype(np.intp)
     weights = xp.exp2(entries.logs - scales[0][rows] - scales[1][columns])
     row_sums = _sums(rows, weights, length)
-    for _ in range(_STEPS_A_ROUND):
+    for _ in range(_SWEEPS_A_RESTART):
         row_scales = row_sums
         column_scales = _sums(columns, weights / row_scales[rows], length)
         row_sums = _sums(rows, weights / column_scales[columns], length)
@@ -128,33 +139,43 @@ def _needs_only_row_scales(entries: Nonzeros, row_logs: Chunk, spread: Chunk) ->
     return is_uneven & (spread <= _EVEN_BITS) & is_filled & (lengths.min(axis=1) > 1)
 
 
+def needs_no_balance(magnitudes: Magnitudes, estimate: Estimate) -> Chunk:
+    """Tell for each matrix whether the first attempt failed for another reason than scaling.
+
+    Such matrices are often nearly triangular, and balancing would drive their scales far apart.
+    """
+    return estimate.pivot_growth | (estimate.reliable & magnitudes.well_scaled)
+
+
 @np.errstate(all="ignore")
-def balance(first: Nonzeros, shape: tuple[int, ...], plain: Chunk, *others: Nonzeros) -> Scaling:
+def balance(shape: tuple[int, ...], plain: Chunk, order: Any, *parts: Nonzeros) -> Scaling:
     """Return the scaling for these entries of square matrices; ``shape`` is that of their rows.
 
     A matrix that is marked ``plain`` is only divided by its rows' and columns' largest entries.
     """
-    xp, size, length = namespace(first.logs), shape[-1], int(np.prod(shape))
-    entries = Nonzeros(*map(xp.concatenate, zip(first, *others, strict=True)))
+    xp, size, length = namespace(parts[0].logs), shape[-1], int(np.prod(shape))
+    entries = Nonzeros(*map(xp.concatenate, zip(*parts, strict=True)))
     rows, columns, logs = entries
     row_logs = _maxima(rows, logs, length)
     column_logs = _maxima(columns, logs - row_logs[rows], length)
 
-    # In a step, news travels one row along a band, and a scale changes by about a factor of two.
+    # Each sweep spreads a scale by one row along a band, and changes it by about a factor of two.
+    # So a matrix needs about as many sweeps as it has rows, plus the bits between its entries.
     matrices, count = rows // size, length // size
     spread = _maxima(matrices, row_logs[rows] + column_logs[columns] - logs, count)
     work = max(_LEAST_WORK, size**3 // _FLOPS_AN_ENTRY)
     affordable = work / _sums(matrices, xp.ones(len(rows)), count)
-    steps_left = xp.minimum(8 * (size + spread), affordable)
+    sweeps_left = xp.minimum(8 * (size + spread), affordable)
     scales, active = xp.stack([row_logs, column_logs]), ~plain.reshape(count)
     active &= ~_needs_only_row_scales(entries, row_logs, spread)
     before, previous = scales.copy(), xp.full(count, np.inf)
     going = xp.zeros(count, bool)
-    while len((entries := entries.where(active[entries.rows // size])).rows):
-        # Long runs of rows drift slowly and steadily, so each round starts further along.
+    while bool((keep := active[entries.rows // size]).any()):
+        entries = Nonzeros(*(part[keep] for part in entries))
         before, scales = scales, scales + _MOMENTUM * (scales - before) * going.repeat(size)
-        imbalance = abs(_round(entries, scales) - 1).reshape(count, size).sum(axis=1)
-        steps_left -= _STEPS_A_ROUND
-        active &= (imbalance > _IMBALANCE) & (steps_left > 0)
+        imbalance = abs(_sinkhorn(entries, scales) - 1).reshape(count, size).sum(axis=1)
+        sweeps_left -= _SWEEPS_A_RESTART
+        active &= (imbalance > _IMBALANCE) & (sweeps_left > 0)
         going, previous = active & (imbalance <= previous) & (previous < np.inf), imbalance
-    return Scaling(*xp.rint(scales).astype(np.int32).reshape(2, *shape))
+    exponents = xp.rint(scales).astype(np.int32).reshape(2, *shape)
+    return Scaling(exponents[0], exponents[1], order)

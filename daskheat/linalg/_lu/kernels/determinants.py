@@ -1,7 +1,7 @@
-"""Determinants from the diagonals of up to three factorizations.
+"""The driver for determinants: the product of U's diagonal, from the first attempt that is stable.
 
-The first two are those of `systems`. If the entries grow in both, the third is a Householder QR
-of the balanced matrix, in which nothing can grow.
+The first two attempts are those of `systems`. If the entries grow in both, the third is a
+Householder QR of the balanced matrix, in which nothing can grow.
 """
 
 import math
@@ -11,16 +11,10 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.indexing.cuts import Sizes
-from daskheat.linalg._lu.kernels.conditioning import Verdict
-from daskheat.linalg._lu.kernels.equilibration import (
-    Magnitudes,
-    Scaling,
-    entry_sizes,
-    exponents_of,
-    shift,
-)
-from daskheat.linalg._lu.plan import is_odd
-from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile
+from daskheat.linalg._lu.kernels.condition import Estimate
+from daskheat.linalg._lu.kernels.factors import Factors, choose, merged, replaced
+from daskheat.linalg._lu.kernels.scaling import Magnitudes, entry_sizes, exponents_of, shift
+from daskheat.linalg._matrix.kernels.tiles import TileSpec
 from daskheat.linalg._qr.kernels import householder
 from daskheat.linalg._qr.kernels.householder import Reflector
 
@@ -37,85 +31,60 @@ class Determinant(NamedTuple):
     power: Chunk
 
 
-def lu_diagonal(pivots: Chunk, swaps: Chunk, order: Sizes | None) -> Chunk:
-    """Return numbers whose product is the determinant, from an LU of the columns in ``order``."""
-    values = pivots.copy()
-    values[..., 0] *= 1 - 2 * ((swaps + int(order is not None and is_odd(order))) % 2)
-    return values
+def determinant(lu: Factors) -> Determinant:
+    """Return the determinant of each matrix."""
+    diagonal, magnitudes, first = lu.compute(lu.diagonal(), lu.magnitudes, lu.estimate)
+    found = product_of(diagonal)
+    if not bool((again := needs_balancing(magnitudes, first)).any()):
+        return found
+    scaling, lu = lu.balanced(chosen := choose(again))
+    scaling, diagonal, second = lu.compute(scaling, lu.diagonal(), lu.estimate)
+    if bool((failed := second.failed_by_growth).any()):
+        diagonal = replaced(diagonal, choose(failed), *lu.compute(lu.qr_diagonal(choose(failed))))
+    sign, log, power = product_of(diagonal)
+    sign = -sign if _is_odd(scaling.order) else sign
+    other = sign, log, power + (scaling.rows + scaling.columns).sum(axis=-1)
+    # Where neither attempt promises a digit the first stays, as it is exact on triangles.
+    is_closer = second.condition * second.error <= (first.condition * first.error)[chosen]
+    taken = failed | first.pivot_growth[chosen] | (second.nonsingular & is_closer)
+    return Determinant(*merged(found, chosen, taken, other))
 
 
-def load_strip(_: object, spec: TileSpec, *chunks: Chunk) -> Chunk:
-    """Copy a strip out of the matrix, for its QR."""
-    return build_tile(spec, *chunks)
+def needs_balancing(magnitudes: Magnitudes, estimate: Estimate) -> Chunk:
+    """Tell for each matrix whether the first attempt may be inaccurate."""
+    return magnitudes.scalable & ~estimate.reliable
 
 
-def reflect_strip(strip: Chunk, *reflectors: Reflector) -> Chunk:
-    """Apply earlier strips' reflectors."""
-    return householder.apply_qh(reflectors, True, TileSpec.topped_by(strip, len(strip)), strip)
+def _is_odd(order: Sizes) -> bool:
+    """Tell whether the permutation takes an odd number of swaps.
 
-
-def factor_strip(strip: Chunk, start: int) -> Reflector:
-    """Factor a strip's rows from ``start`` on."""
-    rows = strip[start:]
-    return householder.factor(TileSpec.topped_by(rows, len(rows)), True, rows)
-
-
-def qr_diagonal(reflector: Reflector) -> Chunk:
-    """Return R's diagonal times the determinants of the reflections that made it."""
-    tau = reflector.tau
-    turns = namespace(tau).where(tau == 0, 1, -tau / tau.conj())
-    return reflector.r.diagonal() * reflector.signs * turns
-
-
-def needs_balancing(magnitudes: Magnitudes, verdict: Verdict) -> Chunk:
-    """Tell for each matrix whether the first factorization may be inaccurate."""
-    return magnitudes.scalable & ~verdict.good
-
-
-def prefers_second(first: Verdict, second: Verdict) -> Chunk:
-    """Tell whether the second factorization beats the first.
-
-    Where neither promises a digit the first stays, as it is exact on triangles.
+    >>> _is_odd((1, 0, 2)), _is_odd((1, 2, 0))
+    (True, False)
     """
-    bound = second.condition * second.error
-    return first.grew | (second.regular & (bound <= first.condition * first.error))
+    items, odd = list(order), False
+    for place in range(len(items)):
+        while (home := items[place]) != place:
+            items[place], items[home], odd = items[home], home, not odd
+    return odd
 
 
 def _signs(x: Chunk) -> Chunk:
     return namespace(x).where(x == 0, 0, x / abs(x))
 
 
-def product_of(values: Chunk, scaling: Scaling | None = None) -> Determinant:
-    """Multiply out a diagonal, and undo the ``scaling`` of its matrix."""
-    xp, powers = namespace(values), exponents_of(entry_sizes(values)) - 1
-    rest = shift(values.astype(np.result_type(values.dtype, float)), -powers)
-    if scaling is not None:
-        powers = powers + scaling.rows + scaling.columns
+def product_of(diagonal: Chunk) -> Determinant:
+    """Multiply out a diagonal."""
+    xp, powers = namespace(diagonal), exponents_of(entry_sizes(diagonal)) - 1
+    rest = shift(diagonal.astype(np.result_type(diagonal.dtype, float)), -powers)
     sign = _signs(_signs(rest).prod(axis=-1))
     return Determinant(sign, xp.log(abs(rest)).sum(axis=-1), powers.sum(axis=-1))
 
 
-def choose(
-    first: Verdict,
-    first_diagonal: Chunk,
-    second: Verdict | None,
-    second_diagonal: Chunk,
-    scaling: Scaling,
-    *qr_diagonals: Chunk,
-) -> Determinant:
-    """Return the best determinant of one matrix; what did not run is ``None``."""
-    if qr_diagonals[0] is not None:
-        return product_of(namespace(scaling.rows).concatenate(qr_diagonals), scaling)
-    if second is not None and bool(prefers_second(first, second)):
-        return product_of(second_diagonal, scaling)
-    return product_of(first_diagonal)
-
-
 def results(
-    determinant: Determinant, magnitudes: Magnitudes, logarithm: bool, dtype: np.dtype
+    logarithm: bool, dtype: np.dtype, magnitudes: Magnitudes, found: Determinant
 ) -> tuple[Chunk, ...]:
     """Return ``(sign, log)`` or ``(det,)``."""
-    (sign, log, power), xp = determinant, namespace(magnitudes.rows)
+    (sign, log, power), xp = found, namespace(magnitudes.rows)
     finite, zero = magnitudes.finite, ~magnitudes.scalable | (log == -math.inf)
 
     def finish(value: Chunk, if_singular: float, kind: np.dtype) -> Chunk:
@@ -128,3 +97,21 @@ def results(
     value = xp.asarray(sign * xp.exp(log - whole * _LOG_TWO))
     shift(value, xp.clip(power + whole, -_HUGE_EXPONENT, _HUGE_EXPONENT).astype(np.int32))
     return (finish(value, 0, dtype),)
+
+
+def reflect_strip(strip: Chunk, *reflectors: Reflector) -> Chunk:
+    """Apply the Qᴴ of earlier strips."""
+    return householder.apply_qh(reflectors, True, TileSpec.topped_by(strip, len(strip)), strip)
+
+
+def qr_of_strip(strip: Chunk, start: int) -> Reflector:
+    """Factor a strip's rows from ``start`` on."""
+    rows = strip[start:]
+    return householder.factor(TileSpec.topped_by(rows, len(rows)), True, rows)
+
+
+def diagonal_of_qr(reflector: Reflector) -> Chunk:
+    """Return R's diagonal times the determinants of the reflections that made it."""
+    tau = reflector.tau
+    turns = namespace(tau).where(tau == 0, 1, -tau / tau.conj())
+    return reflector.r.diagonal() * reflector.signs * turns

@@ -2,27 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import or_
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
-from daskheat.indexing.cuts import Sizes
-from daskheat.linalg._lu.kernels.conditioning import has_grown
-from daskheat.linalg._lu.kernels.determinants import lu_diagonal
-from daskheat.linalg._lu.kernels.equilibration import Magnitudes, entry_sizes
-from daskheat.linalg._lu.kernels.passes import SLAB_ELEMENTS, Scratch, Tile, tile_magnitudes
-from daskheat.linalg._matrix.kernels.tiles import build_tile, column_major_copy
+from daskheat.linalg._lu.kernels.products import SLAB_ELEMENTS, Scratch
+from daskheat.linalg._lu.kernels.scaling import Magnitudes, Scaling, entry_sizes
+from daskheat.linalg._matrix.kernels.tiles import column_major_copy
 
 
 class Pending(NamedTuple):
-    """A strip on its way to being factored, and the `Magnitudes` of its columns of the matrix."""
+    """A strip on its way to being factored, and the `Magnitudes` of its columns of A."""
 
-    # In each of these tuples the small arrays come first: a worker receives the first array of a
-    # message unaligned, and BLAS would need a copy of it.
+    # In both tuples the small arrays come first: a worker receives the first array of a message
+    # unaligned, and BLAS would need a copy of it.
     magnitudes: Magnitudes
     tile: Chunk
 
@@ -30,11 +24,13 @@ class Pending(NamedTuple):
 class Lower(NamedTuple):
     """A panel of L, which meets the diagonal at row ``start``. Later swaps are not applied to it.
 
-    ``pivots`` count from that row. ``tile`` holds the strip from row ``top`` on.
+    ``pivots`` count from that row. ``tile`` holds the strip from row ``top`` on. The magnitudes of
+    A and the signed diagonal of U cover all columns so far, so the last panel has them whole.
     """
 
     pivots: Chunk
-    swaps: Chunk
+    magnitudes: Magnitudes
+    diagonal: Chunk
     top: int
     start: int
     tile: Chunk
@@ -43,20 +39,6 @@ class Lower(NamedTuple):
     def rows(self) -> Chunk:
         """The diagonal block, and L below it."""
         return self.tile[self.start - self.top :]
-
-
-class Survey(NamedTuple):
-    """The `Magnitudes` of some columns of the matrix, and whether they grew in U."""
-
-    magnitudes: Magnitudes
-    grew: Chunk
-
-
-class Upper(NamedTuple):
-    """Some columns of U, down to the diagonal."""
-
-    survey: Survey
-    tile: Chunk
 
 
 Step = Callable[[Chunk, Any], None]
@@ -82,22 +64,22 @@ def forward_adjoint(tile: Chunk, panel: Lower) -> None:
     ops.swap_rows(rows, panel.pivots, undo=True)
 
 
-def backward(tile: Chunk, panel: Upper) -> None:
-    """Apply a panel's part of U⁻¹. Last panel first."""
-    ops, (stop, width) = backend(tile), panel.tile.shape
+def backward(tile: Chunk, u: Chunk) -> None:
+    """Apply the part of U⁻¹ that goes with the columns ``u``. Last panel first."""
+    ops, (stop, width) = backend(tile), u.shape
     above, beside = tile[: stop - width], tile[stop - width : stop]
-    beside[...] = ops.solve_left(panel.tile[-width:], beside, lower=False)
+    beside[...] = ops.solve_left(u[-width:], beside, lower=False)
     if len(above):
-        ops.subtract_product(above, panel.tile[:-width], beside)
+        ops.subtract_product(above, u[:-width], beside)
 
 
-def backward_adjoint(tile: Chunk, panel: Upper) -> None:
+def backward_adjoint(tile: Chunk, u: Chunk) -> None:
     """Apply the adjoint of `backward`. First panel first."""
-    ops, (stop, width) = backend(tile), panel.tile.shape
+    ops, (stop, width) = backend(tile), u.shape
     above, beside = tile[: stop - width], tile[stop - width : stop]
     if len(above):
-        ops.subtract_product(beside, panel.tile[:-width], above, adjoin_a=True)
-    beside[...] = ops.solve_left(panel.tile[-width:], beside, lower=False, adjoin=True)
+        ops.subtract_product(beside, u[:-width], above, adjoin_a=True)
+    beside[...] = ops.solve_left(u[-width:], beside, lower=False, adjoin=True)
 
 
 @one_blas_thread()
@@ -107,21 +89,18 @@ def _apply(step: Step, tile: Chunk, panels: Sequence[Any]) -> Chunk:
     return tile
 
 
-def sweep(tile: Chunk, step: Step, *panels: Lower | Upper) -> Chunk:
+def sweep(tile: Chunk, step: Step, *panels: Any) -> Chunk:
     """Return ``tile`` after ``step`` with each panel."""
     return _apply(step, column_major_copy(tile), panels)
 
 
-def load(
-    _: object, strip: Tile, chunks: Sequence[Chunk], order: Sizes | None, *panels: Lower
-) -> Pending:
-    """Measure a strip of the input, copy it in ``order`` if given, and eliminate some panels."""
-    tile = build_tile(strip.spec, *chunks)
-    # A GPU would have to join the chunks once more to measure them.
-    sizes = Magnitudes.of(tile) if backend(tile).QUEUES_WORK else tile_magnitudes(strip, chunks)
-    if order is not None:
-        tile = namespace(tile).asfortranarray(take(tile.T, order).T)
-    return Pending(sizes, _apply(forward, tile, panels))
+def load(tile: Chunk, *panels: Lower) -> Pending:
+    """Measure a task's own copy of a strip of A, and eliminate some panels from it."""
+    (size, width), scratch = tile.shape, Scratch()
+    step = backend(tile).slab(max(1, SLAB_ELEMENTS // size), width)
+    slabs = (tile[:, j : j + step] for j in range(0, width, step))
+    magnitudes = reduce(Magnitudes.beside, (Magnitudes.of(x, scratch.like(x)) for x in slabs))
+    return Pending(magnitudes, _apply(forward, tile, panels))
 
 
 def update(strip: Pending, *panels: Lower) -> Pending:
@@ -130,50 +109,43 @@ def update(strip: Pending, *panels: Lower) -> Pending:
 
 
 @one_blas_thread()
-def factor(strip: Pending, start: int, _awaited: object, *newest: Lower) -> Lower:
-    """Eliminate the newest panel, if there is one, and factor the strip from row ``start`` on."""
-    top = newest[0].start if newest else 0
-    tile = sweep(strip.tile[top:], forward, *newest)
-    return Lower(*backend(tile).lu(tile[start - top :]), top, start, tile)
+def factor(strip: Pending, _awaited: None, newest: Lower | None = None) -> Lower:
+    """Eliminate the newest panel, if there is one, and factor the strip below it."""
+    top, start = (newest.start, len(newest.diagonal)) if newest else (0, 0)
+    tile = column_major_copy(strip.tile[top:])
+    if newest:
+        forward(tile, newest)
+    pivots, swaps = backend(tile).lu(tile[start - top :])
+    magnitudes, diagonal = strip.magnitudes, tile[start - top :].diagonal().copy()
+    diagonal[0] *= 1 - 2 * (swaps % 2)
+    if newest:
+        magnitudes = newest.magnitudes.beside(magnitudes)
+        diagonal = joined(newest.diagonal, diagonal)
+    return Lower(pivots, magnitudes, diagonal, top, start, tile)
 
 
-def upper(strip: Pending, panel: Lower, order: Sizes | None) -> Upper:
-    """Collect a factored strip's part of U, which need not travel with L."""
-    xp, (size, width) = namespace(strip.tile), strip.tile.shape
-    tile = xp.empty((panel.start + width, width), strip.tile.dtype, order="F")
-    tile[: panel.top] = strip.tile[: panel.top]
-    tile[panel.top :] = panel.tile[: len(tile) - panel.top]
-    tile[panel.start :] = xp.triu(tile[panel.start :])
-    step = backend(tile).slab(max(1, SLAB_ELEMENTS // len(tile)), width)
-    slabs, scratch = (tile[:, j : j + step] for j in range(0, width, step)), Scratch()
-    peaks = [entry_sizes(slab, scratch.like(slab)).max(axis=0) for slab in slabs]
-    columns = strip.magnitudes.columns if order is None else take(strip.magnitudes.columns, order)
-    return Upper(Survey(strip.magnitudes, has_grown(xp.concatenate(peaks), columns, size)), tile)
+def upper(strip: Pending, panel: Lower) -> Chunk:
+    """Collect a factored strip's columns of U, which need not travel with L."""
+    xp, width = namespace(strip.tile), strip.tile.shape[1]
+    u = xp.empty((panel.start + width, width), strip.tile.dtype, order="F")
+    u[: panel.top] = strip.tile[: panel.top]
+    u[panel.top :] = panel.tile[: len(u) - panel.top]
+    u[panel.start :] = xp.triu(u[panel.start :])
+    return u
 
 
-def merge_surveys(*surveys: Survey) -> Survey:
-    """Join the surveys of strips, from left to right."""
-    magnitudes, grew = zip(*surveys, strict=True)
-    xp, (rows, columns) = namespace(grew[0]), zip(*magnitudes, strict=True)
-    return Survey(Magnitudes(reduce(xp.maximum, rows), xp.concatenate(columns)), reduce(or_, grew))
+def joined(*vectors: Chunk) -> Chunk:
+    """Return the vectors end to end."""
+    return namespace(vectors[0]).concatenate(vectors)
 
 
-def take(x: Chunk, rows: Sizes) -> Chunk:
-    """Return these rows of ``x``."""
-    return x[namespace(x).asarray(rows)]
+def column_peaks(*uppers: Chunk) -> Chunk:
+    """Return the largest size in each of these columns of U."""
+    return joined(*(entry_sizes(u).max(axis=0) for u in uppers))
 
 
-def put_back(x: Chunk, rows: Sizes) -> Chunk:
-    """Undo `take`."""
-    return x[namespace(x).asarray(np.argsort(rows))]
-
-
-def pivots_of(panel: Lower) -> tuple[Chunk, Chunk]:
-    """Return a panel's part of U's diagonal, and its count of swaps."""
-    return panel.rows.diagonal().copy(), panel.swaps
-
-
-def merge_pivots(first: Sequence[Chunk], order: Sizes | None, *others: Sequence[Chunk]) -> Chunk:
-    """Return `lu_diagonal`, given `pivots_of` each panel."""
-    xp, (pivots, swaps) = namespace(first[0]), zip(first, *others, strict=True)
-    return lu_diagonal(xp.concatenate(pivots), xp.stack(swaps).sum(), order)
+def rescale(scaling: Scaling, columns: range, start: int, tile: Chunk) -> Chunk:
+    """Turn a task's own copy of these columns of A into those of R A C P from ``start`` on."""
+    tile = scaling.apply(tile, slice(columns.start, columns.stop))
+    order = scaling.order[start : start + len(columns)] - columns.start
+    return tile.T[namespace(tile).asarray(order)].T

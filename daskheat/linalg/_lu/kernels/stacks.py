@@ -1,22 +1,24 @@
-"""Solutions and determinants of a stack of small matrices, in one task."""
+"""The LU of a stack of small matrices, and the drivers on it, all in one task."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
+from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+from daskheat.backends.chunks import adjoint as adjoint_of
 from daskheat.backends.stacks import put_rows, take_rows
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._lu.kernels import determinants, systems
-from daskheat.linalg._lu.kernels.backward_error import Products
-from daskheat.linalg._lu.kernels.balancing import balance, stack_entries
-from daskheat.linalg._lu.kernels.conditioning import Verdict, has_grown, judge, probe
-from daskheat.linalg._lu.kernels.equilibration import Magnitudes, Scaling, entry_sizes
-from daskheat.linalg._lu.kernels.factored import unless_skipped
-from daskheat.linalg._lu.kernels.refinement import better, refine, solve
+from daskheat.linalg._lu.kernels.balancing import balance, needs_no_balance, stack_entries
+from daskheat.linalg._lu.kernels.condition import close_estimate, rough_estimate
+from daskheat.linalg._lu.kernels.factors import can_skip
+from daskheat.linalg._lu.kernels.products import Products
+from daskheat.linalg._lu.kernels.refinement import check
+from daskheat.linalg._lu.kernels.scaling import Magnitudes, Scaling, entry_sizes, in_double
 from daskheat.linalg._lu.plan import shuffled
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import cast
@@ -31,56 +33,72 @@ def _laid_out(stack: Chunk) -> Chunk:
     return namespace(stack).asfortranarray(stack) if stack.shape[1] <= _TINY else stack
 
 
-class FactoredStack:
-    """A stack of matrices with their LU factors, as a `Factored` that computes at once.
+class StackLU(NamedTuple):
+    """The `Factors` of a stack of matrices. That protocol describes the methods."""
 
-    With the dtype of a ``first`` attempt this is the second, which shuffles the columns.
-    """
+    a: Chunk
+    #: L below U, the rows' order, and the count of swaps.
+    packed: Chunk
+    rows: Chunk
+    swaps: Chunk
+    magnitudes: Magnitudes
+    estimate: Any = None
 
-    def __init__(self, a: Chunk, first: np.dtype | None = None) -> None:
-        xp, size, shuffle = namespace(a), a.shape[-1], first is not None
-        self.a, self._order = a, shuffled(size) if shuffle else None
-        self._factors = a[:, :, xp.asarray(self._order)] if shuffle else a.copy(order="K")
-        self._rows, self._swaps = backend(a).lu_stack(self._factors)
-        self.magnitudes = Magnitudes.of(a)
-        peaks, columns = entry_sizes(xp.triu(self._factors)).max(axis=1), self.magnitudes.columns
-        grew = has_grown(peaks, columns[:, xp.asarray(self._order)] if shuffle else columns, size)
-        self.verdict: Verdict = judge(self, probe(self, a.dtype, first), a.dtype, first, grew)
+    @classmethod
+    def of(cls, a: Chunk, first_dtype: np.dtype | None = None) -> "StackLU":
+        """Factor the matrices. For a second attempt, give the dtype of the first."""
+        packed = a.copy(order="K")
+        lu = cls(a, packed, *backend(a).lu_stack(packed), Magnitudes.of(a))
+        lu = lu._replace(estimate=rough_estimate(lu))
+        if first_dtype is None and can_skip(lu.estimate.reliable):
+            return lu
+        return lu._replace(estimate=close_estimate(lu, first_dtype))
 
-    def call(self, label: str, kernel: Callable[..., Any], *operands: Any) -> Any:
-        """As in `Factored`."""
-        return unless_skipped(kernel, *operands)
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.a.dtype)
 
-    def solve(self, label: str, b: Chunk | None, *, adjoint: bool = False) -> Chunk | None:
-        """As in `Factored`."""
-        return unless_skipped(self._solve_adjoint if adjoint else self._solve, b)
+    def apply(self, label: str, kernel: Callable[..., Any], *operands: Any) -> Any:
+        return kernel(*operands)
 
-    def multiply(self, label: str, x: Chunk | None) -> list[Products | None]:
-        """As in `Factored`."""
-        return [
-            None if x is None else Products(_laid_out(self.a @ x), _laid_out(abs(self.a) @ abs(x)))
-        ]
+    def persist(self, values: list[Any]) -> list[Any]:
+        return list(values)
 
-    def _solve(self, b: Chunk) -> Chunk:
-        x = backend(b).solve_stack(
-            self._factors, _laid_out(take_rows(b, self._rows)), lower=True, unit=True
-        )
-        x = backend(b).solve_stack(self._factors, x, lower=False, unit=False)
-        return x if self._order is None else x[:, namespace(x).asarray(np.argsort(self._order))]
+    def compute(self, *values: Any) -> list[Any]:
+        return list(values)
 
-    def _solve_adjoint(self, b: Chunk) -> Chunk:
-        factors = adjoint(self._factors)
-        x = b.copy(order="K") if self._order is None else b[:, namespace(b).asarray(self._order)]
-        x = backend(b).solve_stack(factors, x, lower=True, unit=False)
-        x = backend(b).solve_stack(factors, x, lower=False, unit=True)
-        return _laid_out(put_rows(x, self._rows))
+    def solve(self, label: str, b: Chunk, *, adjoint: bool = False) -> Chunk:
+        solve = backend(b).solve_stack
+        if not adjoint:
+            y = solve(self.packed, _laid_out(take_rows(b, self.rows)), lower=True, unit=True)
+            return solve(self.packed, y, lower=False, unit=False)
+        packed = adjoint_of(self.packed)
+        y = solve(packed, b.copy(order="K"), lower=True, unit=False)
+        return _laid_out(put_rows(solve(packed, y, lower=False, unit=True), self.rows))
+
+    def multiply(self, label: str, x: Chunk) -> list[Products]:
+        return [Products(_laid_out(self.a @ x), _laid_out(abs(self.a) @ abs(x)))]
+
+    def column_peaks(self) -> list[Chunk]:
+        return [entry_sizes(namespace(self.a).triu(self.packed)).max(axis=1)]
 
     def diagonal(self) -> Chunk:
-        """Return `lu_diagonal`."""
-        return determinants.lu_diagonal(self._factors.diagonal(0, 1, 2), self._swaps, self._order)
+        diagonal = self.packed.diagonal(0, 1, 2).copy()
+        diagonal[:, 0] *= 1 - 2 * (self.swaps % 2)
+        return diagonal
+
+    def qr_diagonal(self, chosen: Chunk) -> Chunk:
+        reflectors = (determinants.qr_of_strip(a, 0) for a in self.a[chosen])
+        return namespace(self.a).stack([determinants.diagonal_of_qr(x) for x in reflectors])
+
+    def balanced(self, chosen: Chunk) -> tuple[Scaling, "StackLU"]:
+        a, order = cast(self.a[chosen], in_double(self.dtype)), shuffled(self.a.shape[-1])
+        plain = needs_no_balance(self.magnitudes, self.estimate)[chosen]
+        scaling = balance(a.shape[:-1], plain, order, stack_entries(a))
+        return scaling, self.of(scaling.apply(a)[:, :, namespace(a).asarray(order)], self.dtype)
 
 
-def slabs_of(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
+def _slabs(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
     """Yield runs of matrices from stacks broadcast to ``batch``, each with a single batch axis."""
     for stack in stacks:
         require_dense_chunk(stack)
@@ -93,87 +111,34 @@ def slabs_of(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterato
         yield [_laid_out(x if x.dtype == dtype else cast(x, dtype)) for x in runs]
 
 
-def _balanced(a: Chunk, plain: Chunk) -> tuple[Scaling, Chunk]:
-    a = cast(a, systems.in_double(a.dtype))
-    scaling = balance(stack_entries(a), a.shape[:-1], plain)
-    return scaling, scaling.apply(a)
+def _joined(batch: tuple[int, ...], slabs: Iterable[Chunk]) -> Chunk:
+    parts = list(slabs)
+    return namespace(parts[0]).concatenate(parts).reshape((*batch, *parts[0].shape[1:]))
 
 
-def _subset(parts: Any, chosen: Chunk) -> Any:
-    return type(parts)(*(None if part is None else part[chosen] for part in parts))
-
-
-def _put(parts: Any, chosen: Chunk, values: Any) -> None:
-    for part, value in zip(parts, values, strict=True):
-        part[chosen] = value
-
-
-def solve_slab(first: FactoredStack, b: Chunk | None = None) -> tuple[bool, tuple[Chunk, ...]]:
-    """Return whether any answer was in doubt; then x, its error, finiteness and the verdict."""
-    xp, a = namespace(first.a), first.a
+def _solve_slab(name: Callable[..., str], lu: StackLU, b: Chunk | None = None) -> Chunk:
+    xp, a = namespace(lu.a), lu.a
     if b is None:
         b = _laid_out(xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape))
-    solution, verdict = refine(first, solve(first, b), b, systems.FIRST_STEPS), first.verdict
-    error, finite = systems.worst_error(solution), first.magnitudes.finite
-    again = systems.needs_second_attempt(first.magnitudes, verdict, error)
-    doubtful = bool((again | systems.is_unsolved(finite, verdict, error)).any())
-    if doubtful and bool(again.any()):
-        plain = systems.needs_no_balance(first.magnitudes, verdict)
-        scaling, balanced = _balanced(a[again], plain[again])
-        second, b = FactoredStack(balanced, a.dtype), b[again]
-        scaled = systems.scaled_right_side(scaling, b)
-        found = refine(second, solve(second, scaled), scaled, systems.SECOND_STEPS)
-        old = _subset(systems.without_residual(solution), again)
-        found = systems.unscaled(found, scaling, b, _subset(first.magnitudes, again))
-        _put(solution[:2], again, better(old, found)[:2])
-        verdict = Verdict(*(part.copy() for part in verdict))  # Other tasks may read the first.
-        _put(verdict, again, systems.best_verdict(_subset(verdict, again), second.verdict))
-    return doubtful, (solution.x, systems.worst_error(solution), finite, *verdict)
+    [solution] = systems.improve(lu, [b], [check(lu, lu.solve("", b), b)], a.dtype, name)
+    return systems.result(a.dtype, lu.magnitudes, solution)
 
 
-def joined(batch: tuple[int, ...], slabs: Sequence[tuple[Chunk, ...]]) -> list[Chunk]:
-    """Put the slabs' results together, in the shape of the ``batch``."""
-    whole = map(namespace(slabs[0][0]).concatenate, zip(*slabs, strict=True))
-    return [x.reshape((*batch, *x.shape[1:])) for x in whole]
+def _name(place: Place, batch: tuple[int, ...], start: int, flags: Chunk) -> str:
+    """Name the first flagged matrix of the slab that begins with the matrix ``start``."""
+    index = start + int(flags.argmax())
+    return place.name(np.arange(math.prod(batch)).reshape(batch) == index)
 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def solve_stack(place: Place, dtype: np.dtype, a: Chunk, b: Chunk | None = None) -> tuple[Chunk]:
-    """Solve each system of a stack, or without ``b`` invert each matrix."""
-    stacks = [a] if b is None else [a, b]
-    batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
-    slabs = (solve_slab(FactoredStack(x), *y) for x, *y in slabs_of(dtype, batch, *stacks))
-    return (checked_solutions(place, batch, slabs),)
-
-
-def checked_solutions(place: Place, batch: tuple[int, ...], slabs: Iterable[Any]) -> Chunk:
-    """Join the results of `solve_slab`, or raise for the first system that is not solved."""
-    doubts, solved = zip(*slabs, strict=True)
-    x, error, finite, *verdict = joined(batch, solved)
-    if any(doubts):
-        systems.require_solved(place, x.dtype, finite, Verdict(*verdict), error)
-    return namespace(x).where(finite[..., None, None], x, math.nan)
-
-
-def _qr_diagonals(stack: Chunk) -> Chunk:
-    reflectors = (determinants.factor_strip(a, 0) for a in stack)
-    return namespace(stack).stack([determinants.qr_diagonal(found) for found in reflectors])
-
-
-def determinant_slab(logarithm: bool, first: FactoredStack) -> tuple[Chunk, ...]:
-    """Return `determinants.results` for each matrix."""
-    a, found = first.a, determinants.product_of(first.diagonal())
-    if bool((again := determinants.needs_balancing(first.magnitudes, first.verdict)).any()):
-        scaling, balanced = _balanced(a[again], first.verdict.grew[again])
-        second = FactoredStack(balanced, a.dtype)
-        diagonal, failed = second.diagonal(), second.verdict.failed_by_growth
-        if bool(failed.any()):
-            diagonal[failed] = _qr_diagonals(balanced[failed])
-        taken = failed | determinants.prefers_second(_subset(first.verdict, again), second.verdict)
-        again[again.copy()] = taken
-        _put(found, again, _subset(determinants.product_of(diagonal, scaling), taken))
-    return determinants.results(found, first.magnitudes, logarithm, a.dtype)
+def solve_stack(place: Place, dtype: np.dtype, *operands: Chunk) -> tuple[Chunk]:
+    """Solve each system of the stacks a and b, or without b invert each matrix."""
+    batch, found, start = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), [], 0
+    for a, *b in _slabs(dtype, batch, *operands):
+        found.append(_solve_slab(partial(_name, place, batch, start), StackLU.of(a), *b))
+        start += len(a)
+    return (_joined(batch, found),)
 
 
 @one_blas_thread()
@@ -183,5 +148,30 @@ def determinant_stack(logarithm: bool, dtype: np.dtype, stack: Chunk) -> tuple[C
     xp, batch = namespace(stack), stack.shape[:-2]
     if not stack.size:
         return (xp.ones(batch, dtype), xp.zeros(batch, np.finfo(dtype).dtype))[: 1 + logarithm]
-    slabs = (FactoredStack(a) for (a,) in slabs_of(dtype, batch, stack))
-    return tuple(joined(batch, [determinant_slab(logarithm, first) for first in slabs]))
+    found = [
+        determinants.results(logarithm, dtype, lu.magnitudes, determinants.determinant(lu))
+        for lu in (StackLU.of(a) for [a] in _slabs(dtype, batch, stack))
+    ]
+    return tuple(_joined(batch, parts) for parts in zip(*found, strict=True))
+
+
+@one_blas_thread()
+def factor_whole(dtype: np.dtype, a: Chunk) -> StackLU:
+    """Factor one matrix as a stack of one, for all the calls on it to share."""
+    [[stack]] = _slabs(dtype, (), a)
+    return StackLU.of(stack)
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
+def solve_whole(lu: StackLU, *b: Chunk) -> Chunk:
+    """Solve with the result of `factor_whole`, or without ``b`` invert."""
+    [sides] = _slabs(lu.dtype, (), *b) if b else [[]]
+    return _solve_slab(lambda _: "a", lu, *sides)[0]
+
+
+@one_blas_thread()
+def determinant_whole(logarithm: bool, dtype: np.dtype, lu: StackLU) -> tuple[Chunk, ...]:
+    """Return ``(sign, log)`` or ``(det,)`` from the result of `factor_whole`."""
+    found = determinants.results(logarithm, dtype, lu.magnitudes, determinants.determinant(lu))
+    return tuple(x.reshape(()) for x in found)

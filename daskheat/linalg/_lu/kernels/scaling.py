@@ -1,6 +1,6 @@
 """The sizes of a matrix's rows and columns, and exact scaling by powers of two."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from daskheat.backends.chunks import Chunk, namespace
 # Below the exponent of every number, whatever its row's scale.
 _NO_EXPONENT = -(2**24)
 # Rows whose sizes lie within this factor compete fairly for the pivots.
-_EVEN_RATIO = 256
+_WELL_SCALED_RATIO = 256
 
 
-def _parts(x: Chunk) -> tuple[Chunk, ...]:
-    return (x.real, x.imag) if x.dtype.kind == "c" else (x,)
+def in_double(dtype: np.dtype) -> np.dtype:
+    """Return the dtype in which a matrix is balanced and factored again."""
+    return np.result_type(dtype, np.float64)
 
 
 def entry_sizes(x: Chunk, out: Chunk | None = None) -> Chunk:
@@ -32,7 +33,7 @@ def exponents_of(sizes: Chunk) -> Chunk:
 
 def shift(x: Chunk, exponents: Chunk) -> Chunk:
     """Multiply ``x`` in place by ``2**exponents``, which need not be representable."""
-    for part in _parts(x):
+    for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
         namespace(x).ldexp(part, exponents, out=part)
     return x
 
@@ -53,6 +54,12 @@ class Magnitudes(NamedTuple):
             return cls(*(namespace(x).maximum(z, float(np.finfo(z.dtype).tiny)) for z in found))
         return cls(*found)
 
+    def beside(self, right: "Magnitudes") -> "Magnitudes":
+        """Return the magnitudes of these columns followed by others."""
+        xp = namespace(self.rows)
+        columns = xp.concatenate([self.columns, right.columns])
+        return Magnitudes(xp.maximum(self.rows, right.rows), columns)
+
     @property
     def finite(self) -> Chunk:
         """Whether the matrix is free of NaN and infinity."""
@@ -64,21 +71,29 @@ class Magnitudes(NamedTuple):
         return self.finite & ((self.rows > 0) & (self.columns > 0)).all(axis=-1)
 
     @property
-    def even(self) -> Chunk:
+    def well_scaled(self) -> Chunk:
         """Whether the rows are all of about one size, and so are the columns."""
-        rows, columns = (x.max(axis=-1) / _EVEN_RATIO <= x.min(axis=-1) for x in self)
+        rows, columns = (x.max(axis=-1) / _WELL_SCALED_RATIO <= x.min(axis=-1) for x in self)
         return rows & columns
 
 
 class Scaling(NamedTuple):
-    """The exponents of two that are taken off each row and each column."""
+    """R and C, as the exponents of two that are taken off each row and column, and P."""
 
     rows: Chunk
     columns: Chunk
+    #: The columns' order after scaling, on the host. A stack's matrices share it.
+    order: Any = None
 
-    def apply(self, x: Chunk, rows: slice = slice(None), columns: slice = slice(None)) -> Chunk:
-        """Scale ``x``, which is that part of the matrix, in place."""
-        return shift(x, -self.rows[..., rows, None] - self.columns[..., None, columns])
+    @classmethod
+    def identity(cls, magnitudes: Magnitudes) -> "Scaling":
+        """Return the scaling that changes nothing but the right-hand side."""
+        zeros = namespace(magnitudes.rows).zeros(len(magnitudes.rows), np.int32)
+        return cls(zeros, zeros, np.arange(len(zeros)))
+
+    def apply(self, x: Chunk, columns: slice = slice(None)) -> Chunk:
+        """Scale ``x``, which is those columns of the matrix, in place."""
+        return shift(x, -self.rows[..., None] - self.columns[..., None, columns])
 
     def of_right_side(self, b: Chunk) -> "Scaling":
         """Return the scaling that goes with this one for ``b``.

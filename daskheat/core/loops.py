@@ -10,6 +10,7 @@ small task reads the chunk after the loop, so that a cluster keeps the chunk unt
 A `branch` is seldom taken, so it saves most of those tasks: see there.
 """
 
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -92,8 +93,9 @@ def map_collections(func: Callable[[Any], Any], x: Operand) -> Operand:
         found = func(x)
     elif isinstance(x, list):
         found = [map_collections(func, member) for member in x]
-    elif is_dataclass(x) and collections_in(values := [getattr(x, f.name) for f in fields(x)]):
-        pairs = zip(fields(x), map_collections(func, values), strict=True)
+    elif is_dataclass(x) and collections_in(x):
+        values = map_collections(func, [getattr(x, field.name) for field in fields(x)])
+        pairs = zip(fields(x), values, strict=True)
         found = replace(found, **{field.name: value for field, value in pairs})
     return cast(Operand, found)
 
@@ -167,6 +169,11 @@ def _run(call: _Call, is_taken: bool, *handles: Iterable[Any]) -> Any:
     )
     try:
         run_body()
+    except Exception as error:
+        # A worker keeps the error, whose frames would keep the body's arrays on the cluster.
+        if task:
+            traceback.clear_frames(error.__traceback__)
+        raise
     finally:
         current_scheduler.reset(outside)
     return results.pop()

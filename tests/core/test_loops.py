@@ -257,11 +257,18 @@ def total_after_a_slow_step(x):
     return compute_together([y.sum()])[0]
 
 
-def test_waiting_for_a_slow_step_leaves_nothing_for_the_garbage_collector(client):
+def failing_after_a_step(x):
+    [y] = persist_together([x + 1])
+    raise ValueError(compute_together([y.sum()]))
+
+
+def test_a_slow_or_failed_loop_leaves_nothing_for_the_garbage_collector(client):
     before = set(tasks_on(client))
     client.run(gc.disable)
     try:
         assert loop("slow", total_after_a_slow_step, da.ones(2)).compute() == (2,)
+        with pytest.raises(ValueError, match="4"):
+            loop("failing", failing_after_a_step, da.ones(2)).compute()
         until(lambda: before >= set(tasks_on(client)))
     finally:
         client.run(gc.enable)

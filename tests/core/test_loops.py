@@ -303,7 +303,8 @@ def test_a_loop_survives_its_worker_down_to_a_single_thread(tmp_path):
 
         # The loop's worker leaves after the loop, but before the blocks of its result are fetched.
         client.wait_for_workers(2)
-        [found] = loop_arrays("leave", halved_somewhere, x + 0, tmp_path, like=[x])
+        # New keys, since a worker can stall on a key that it has just run in a fused form.
+        [found] = loop_arrays("leave", halved_somewhere, x * 1, tmp_path, like=[x])
         [key] = (key for key in found.dask if key_split(key) == "leave-loop")
         wait(outcome := client.get(dict(found.dask), key, sync=False))
         client.retire_workers([(tmp_path / "worker").read_text()])

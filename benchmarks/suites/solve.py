@@ -22,7 +22,7 @@ SLOWDOWN_LIMIT = 2
 TASKS_LIMIT = 2
 _ARITHMETIC = {
     *("lu-load", "lu-update", "lu-panel", "lu-probe", "lu-condition", "lu-growth", "lu-check"),
-    *("solve-substitute", "solve-residual", "solve-check"),
+    *("lu-whole", "solve-substitute", "solve-residual", "solve-check"),
 }
 _KEPT = {
     "LU": (dh.linalg.lu_factor, scipy.linalg.lu_factor, scipy.linalg.lu_solve),

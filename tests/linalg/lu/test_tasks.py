@@ -19,9 +19,9 @@ from tests.support.strategies import random_data
 @pytest.mark.parametrize(
     ("n", "chunk", "size", "dtype"),
     [
-        (256, 64, "32KiB", "float64"),
+        (250, 50, "32KiB", "float64"),
         (256, 32, "16KiB", "float32"),
-        (1100, 550, "128MiB", "float64"),
+        (1000, 250, "128MiB", "float64"),
     ],
 )
 def test_most_tasks_of_a_well_behaved_solve_do_arithmetic(n, chunk, size, dtype):

@@ -59,7 +59,7 @@ def solve_tiled(
     solutions = [measure(lu.solve("solve-substitute", side), side) for side in sides]
     condition = _needs_improving(lu, solutions, dtype, is_checked)
     operands = lu, sides, solutions, dtype, is_checked, place
-    groups = lu.groups() + [keys_of(b) + keys_of(x) for b, x in zip(sides, solutions, strict=True)]
+    groups = lu.groups(*(keys_of(b) + keys_of(x) for b, x in zip(sides, solutions, strict=True)))
     solutions = branch("solve", condition, _improve, *operands, otherwise=solutions, groups=groups)
 
     graph = Graph([lu.magnitudes, *solutions], label, dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -41,6 +42,8 @@ from daskheat.linalg._matrix.strips import Strip
 
 # Dask would put off collecting U, which frees a strip. So a panel this much later waits for it.
 _UPPER_LAG = 2
+# Moving this many bytes to one worker costs less than the tasks that would leave them in place.
+_SMALL_GROUP_BYTES = 2**24
 
 
 @np.errstate(all="ignore")
@@ -133,12 +136,15 @@ class TiledLU:
                 found.append((Tile(slice(run.start, run.stop), across, spec), *chunks))
         return found
 
-    def groups(self) -> list[list[Any]]:
-        """Return the keys of all blocks, grouped as the tasks of a solve read them."""
+    def groups(self, *strips: list[Any]) -> list[list[Any]]:
+        """Return the keys of all blocks and of some ``strips``, grouped as a solve reads them."""
         sweeps = [(x.name, run) for x in (self.lowers, self.uppers) for run in self.plan.sweeps]
         found = [[(name, k) for k in run] for name, run in sweeps]
         found += [[chunk.key for chunk in chunks] for _, *chunks in self._tiles]
-        found.append(keys_of(self.magnitudes) + keys_of(self.estimate))
+        found += [keys_of(self.magnitudes) + keys_of(self.estimate), *strips]
+        nbytes = 2 * len(self.a) * (len(self.a) + self.width * len(strips)) * self.dtype.itemsize
+        step = max(1, int(len(found) * min(_SMALL_GROUP_BYTES, self.budget.room / 4) / nbytes))
+        found = [list(chain(*found[i : i + step])) for i in range(0, len(found), step)]
         return found + (self.second[1].groups() if self.second else [])
 
     def with_close_estimate(self, first_dtype: np.dtype | None = None) -> "TiledLU":

@@ -218,7 +218,10 @@ def endless(x, started, ended):
         ended.set()
 
 
-def test_ctrl_c_stops_a_local_loop():
+def test_ctrl_c_stops_a_local_loop(request):
+    # Importing dask_jobqueue replaces the handler.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     started, ended = threading.Event(), threading.Event()
     forever = loop("endless", lambda x: endless(x, started, ended), da.ones(2))
     threading.Thread(target=lambda: started.wait() and os.kill(os.getpid(), signal.SIGINT)).start()

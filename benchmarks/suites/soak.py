@@ -12,7 +12,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import dask.array as da
@@ -63,6 +63,10 @@ WORK = [
         lambda a: [dh.linalg.solve(a, a[:, :2] ** 2)], lambda a: [np.linalg.solve(a, a[:, :2] ** 2)]
     ),
     Work(lambda a: [dh.linalg.cholesky(a + a.T)], lambda a: [np.linalg.cholesky(a + a.T)]),
+    Work(
+        lambda a: [dh.linalg.svd(a + 1, compute_uv=False, k=2, method="randomized")],
+        lambda a: [np.linalg.svdvals(a + 1)[:2]],
+    ),
     Work(lambda a: [dh.resplit(dh.resplit(a, 0, 16), 1, 16)], lambda a: [a]),
     Work(lambda a: [dh.stencil(_diffuse, a, {0: 1}, "periodic", steps=_STEPS)], _diffused),
     Work(
@@ -143,10 +147,10 @@ def _disturbed(
 
 def _soak(client: Client, a: da.Array, runs: int) -> dict[str, float]:
     whole, rng = a.compute(scheduler="threads"), np.random.default_rng(0)
-    cases = [(work, work.theirs(whole), _duration(client, work, a)) for work in WORK]
+    prepared = cache(lambda work: (work.theirs(whole), _duration(client, work, a)))
     counts = {"right": 0.0, "interrupted": 0.0}
     for _ in range(runs):
-        work, expected, seconds = cases[rng.integers(len(cases))]
+        expected, seconds = prepared(work := WORK[rng.integers(len(WORK))])
         pid = sorted(client.run(os.getpid).values())[rng.integers(WORKERS)]
         fault = partial(FAULTS[rng.integers(len(FAULTS))], client, pid)
         with running_on(client):

@@ -335,8 +335,8 @@ def share(value: Any) -> Results:
     scheduler = current_scheduler.get()
     assert scheduler, "only the body of a loop shares values"
     graph = Graph([], uuid4().hex)
-    graph.constant("shared", None)
-    shared: Results = with_blocks(graph.results("shared", 1), [scheduler.share(value)])
+    key = graph.constant("shared", None).key
+    shared: Results = with_blocks(graph.results("shared", 1), [scheduler.share(key, value)])
     return shared
 
 

@@ -91,7 +91,7 @@ class LocalScheduler:
 
     persist = compute
 
-    def share(self, value: Any) -> Any:
+    def share(self, key: Any, value: Any) -> Any:
         """Return what stands for ``value`` in a graph."""
         return value
 
@@ -150,9 +150,9 @@ class ClusterScheduler:
         self.wait(futures)
         return self._client.gather(futures)
 
-    def share(self, value: Any) -> Any:
+    def share(self, key: Any, value: Any) -> Any:
         """Return what stands for ``value`` in a graph, without sending it through the scheduler."""
-        return self._client.scatter([value], hash=False)[0]
+        return self._client.scatter({key: value})[key]
 
     def fetch(self, key: Any) -> Any:
         """Return a result that is in some worker's memory. The thread is kept if that is quick."""

@@ -21,7 +21,7 @@ from daskheat.indexing.cuts import spans
 from daskheat.indexing.trees import reduce_tree
 from daskheat.linalg._krylov.kernels import passes
 from daskheat.linalg._krylov.kernels.passes import Block, Share
-from daskheat.linalg._krylov.plan import Problem, block_width, tall_tiles, triangle_tiles
+from daskheat.linalg._krylov.plan import Problem, tall_tiles, triangle_tiles
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import cast
@@ -69,7 +69,7 @@ class Pass:
         return self._graph.add(f"{self._label}-{label}", index, kernel, self._block, *operands)
 
     def _bands_and_groups(self) -> list[list[range]]:
-        return [*map(spans, tall_tiles(self._chunks, block_width(self._problem.k), self._budget))]
+        return [*map(spans, tall_tiles(self._chunks, self._problem.width, self._budget))]
 
     def _images(self, band: range, groups: Sequence[range]) -> TaskRef:
         """Add the product of a band of rows with the block."""

@@ -12,12 +12,16 @@ from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdiv
 _LANES = 8
 # Spare vectors save passes, and cost little while a pass is bound by reading the matrix.
 _FEWEST_SPARE, _MOST_SPARE = 5, 24
+# Up to this many vectors, a pass over a matrix in memory takes no longer than reading it.
+_FREE_VECTORS = 24
 # The basis restarts at so many blocks, or at so many vectors if that is more.
 _MOST_BLOCKS, _MOST_VECTORS = 8, 256
 # With room for fewer blocks than this, the whole small problem costs less than the iteration.
 _FEWEST_BLOCKS = 4
 _TASKS_A_THREAD = 2
 _FEWEST_CELLS = 2**19
+# On a cluster, a task that reads this many cells is worth its cost to the scheduler.
+_JOINED_CELLS = 2**22
 
 
 def block_width(k: int) -> int:
@@ -27,6 +31,17 @@ def block_width(k: int) -> int:
     (8, 24, 40, 128)
     """
     return _LANES * ceil_div(k + max(_FEWEST_SPARE, min(k, _MOST_SPARE), k // 5), _LANES)
+
+
+def block_width_for(k: int, cells: int, budget: Budget) -> int:
+    """Return `block_width`, or less where arithmetic, and not reading the matrix, bounds a pass.
+
+    >>> block_width_for(20, 10**8, Budget(2**27, 8)), block_width_for(20, 10**8, Budget(8, 8, 64))
+    (24, 40)
+    """
+    if budget.on_gpu or not budget.holds(cells):
+        return block_width(k)
+    return min(block_width(k), max(_FREE_VECTORS, _LANES * ceil_div(k + k // 5, _LANES)))
 
 
 def basis_width(k: int, side: int) -> int:
@@ -59,16 +74,21 @@ class Problem(NamedTuple):
     is_squared: bool
     end: int
     iteration: Iteration
+    #: The number of vectors in a block.
+    width: int
 
 
-def _task_cells(total: int, budget: Budget) -> int:
+def _task_cells(total: int, chunks: Chunks, budget: Budget) -> int:
     """Return how much of the matrix a task reads.
 
-    Chunks that lie on different workers must be copied to meet, so there it reads few.
+    Chunks that lie on different workers must be copied to meet, so there it joins small ones only.
     """
     tasks = budget.threads * (1 if budget.on_gpu else _TASKS_A_THREAD)
     shared = max(_FEWEST_CELLS, ceil_div(total, tasks))
-    return shared if math.isinf(budget.room) else min(shared, budget.cells)
+    if math.isinf(budget.room):
+        return shared
+    joined = budget.cells if budget.on_gpu else max(_JOINED_CELLS, math.prod(map(max, chunks)))
+    return min(shared, budget.cells, joined)
 
 
 def tall_tiles(chunks: Chunks, block: int, budget: Budget) -> tuple[Sizes, Sizes]:
@@ -80,7 +100,7 @@ def tall_tiles(chunks: Chunks, block: int, budget: Budget) -> tuple[Sizes, Sizes
     ((5000, 5000, 5000, 5000), (4000,))
     """
     rows, columns = chunks
-    cells = _task_cells(sum(rows) * sum(columns), budget)
+    cells = _task_cells(sum(rows) * sum(columns), chunks, budget)
     fetched = budget.room / 3 / budget.itemsize
     groups = merge(columns, int(min(sum(columns), fetched // max(rows))))
     height = max(1, min(cells // max(groups), budget.cells // block))
@@ -94,7 +114,7 @@ def tall_tiles(chunks: Chunks, block: int, budget: Budget) -> tuple[Sizes, Sizes
 def triangle_tiles(chunks: Chunks, budget: Budget) -> list[list[tuple[range, range]]]:
     """Return for each task some rectangles, which together cover the lower triangle."""
     n = sum(chunks[0])
-    cells = _task_cells(n * n // 2, budget)
+    cells = _task_cells(n * n // 2, chunks, budget)
     side = math.isqrt(cells)
     rows = merge(
         subdivide(chunks[0], max(side, cells // n)), min(side // 2, cells // max(chunks[1]))

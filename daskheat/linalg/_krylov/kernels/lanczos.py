@@ -22,7 +22,7 @@ from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.passes import Block, Share
-from daskheat.linalg._krylov.plan import Problem, basis_width, block_width
+from daskheat.linalg._krylov.plan import Problem, basis_width
 from daskheat.linalg._matrix.kernels.noise import noise
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.regions import mirrored
@@ -205,7 +205,7 @@ def lanczos(
 ) -> RitzPairs:
     """Return the wanted pairs. Each call of ``multiply`` is one pass over the matrix."""
     A, double = _Operator(multiply, problem), np.result_type(problem.dtype, float)
-    start = noise(like, (block_width(problem.k), problem.side), problem.iteration.seed)
+    start = noise(like, (problem.width, problem.side), problem.iteration.seed)
     found = _iterate(A, _orthonormal(start.astype(double)), problem)
     if isinstance(found, RitzPairs):
         return found

@@ -126,23 +126,23 @@ def _hermitian_parts(vectors: Chunk, tile: Region, top: int, left: int) -> list[
     height = ops.slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
     steps = tile.steps(1, ops.slab(2 * _NARROWEST, n))
 
-    def multiply(rows: range, columns: range, piece: Chunk, mirror: Chunk) -> None:
+    def multiply(rows: range, columns: range, piece: Chunk) -> None:
         here, there = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
         down[:, here] += vectors[:, left:][:, there] @ piece.T
-        across[:, there] += _conjugate(vectors[:, top:][:, here]) @ mirror
+        across[:, there] += _conjugate(vectors[:, top:][:, here]) @ piece
 
     for rows in tile.steps(0, height, min(height, ops.slab(4 * _FEWEST_ROWS, m))):
         # Left of this column the slab is all below the diagonal, and it meets that in a square.
         edge = top + rows.start - left
         for step in steps:
             if columns := range(step.start, min(step.stop, edge)):
-                piece = tile.read(rows, columns)
-                multiply(rows, columns, piece, piece)
+                multiply(rows, columns, tile.read(rows, columns))
         if columns := range(max(0, edge), min(n, edge + len(rows))):
             piece, diagonal = tile.read(rows, columns), edge - columns.start
-            below = xp.tril(piece, diagonal - 1)
-            on = xp.eye(*piece.shape, diagonal, dtype=bool)
-            multiply(rows, columns, xp.where(on, piece.real, below), below)
+            multiply(rows, columns, xp.tril(piece, diagonal - 1))
+            entries, first = piece.diagonal(diagonal).real, rows.start - diagonal
+            on = slice(first, first + len(entries))
+            down[:, on] += vectors[:, top:][:, on] * entries
     return [(top, down), (left, _conjugate(across))]
 
 

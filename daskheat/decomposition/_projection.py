@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.threads import one_blas_thread
-from daskheat.core.adapter import Array, meta_like
+from daskheat.core.adapter import Array, inline, meta_like
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.indexing.cuts import merge, spans, subdivide
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -40,40 +41,46 @@ def project_rows(tile: Region, components: Chunk) -> Chunk:
 
 @one_blas_thread()
 def _project_tile(tile: Region, components: Region, mean: Region | None) -> Chunk:
-    xp = namespace(tile.like)
-    tile = tile if mean is None else tile.less(xp.asarray(mean.read())[0])
-    return project_rows(tile, xp.asarray(components.read()))
+    xp, dtype = namespace(tile.like), tile.dtype
+    tile = tile.as_stored() if mean is None else tile.less(xp.asarray(mean.read())[0])
+    vectors = xp.asarray(components.astype(tile.dtype).read())
+    return project_rows(tile, vectors).astype(dtype, copy=False)
 
 
 @pausing_gc()
-def project(a: Array, components: Array, dtype: np.dtype, mean: Array | None = None) -> Array:
+def project(
+    a: Array, components: Array, dtype: np.dtype, mean: Array | None = None, transpose: bool = False
+) -> Array:
     """Return ``(a - mean) @ componentsᴴ`` in ``a``'s row chunks, whose sizes may be unknown.
 
-    ``mean`` is a row. Unlike `matmul`, a task holds only a chunk or so, and no centred copy of it.
+    Unlike `matmul`, a task holds only a chunk or so, and no centred copy of it. ``mean`` is a row.
+    Without one, each chunk is multiplied in its own precision, and ``a`` may be transposed first.
     """
     budget = tile_budget(dtype, a).for_results
-    k, heights = len(components), a.chunks[0]
+    k, (heights, widths) = len(components), a.chunks[::-1] if transpose else a.chunks
     is_known = not math.isnan(a.shape[0])
     if is_known:
         (heights,) = cut_to_fit((heights,), k, budget)
-    groups = merge(a.chunks[1], budget.cells // max(k, *heights) if is_known else a.shape[1])
+    groups = merge(widths, budget.cells // max(k, *heights) if is_known else sum(widths))
     # A task holds the components of its group of columns.
     groups = subdivide(groups, max(1, budget.roomy // k))
     inputs = [a, components] if mean is None else [a, components, mean]
-    graph = Graph(inputs, "project", dtype, heights, groups)
+    graph = Graph(inputs, "project", dtype, heights, groups, transpose)
     data, *small = (Regions(graph, x, dtype) for x in inputs)
     shared = [
         (small[0].read(range(k), x), None if mean is None else small[1].read(range(1), x))
         for x in spans(groups)
     ]
-    bands: Sequence[range | int] = spans(heights) if is_known else range(len(heights))
+    bands: Sequence[Any] = spans(heights) if is_known else range(len(heights))
     for i, rows in enumerate(bands):
         if rows == range(0):
             graph.add("project", (i, 0), zeros, meta_like(a, dtype), (0, k))
             continue
-        terms = [
-            graph.add("project-tile", (i, j), _project_tile, data.read(rows, x), *shared[j])
-            for j, x in enumerate(spans(groups))
-        ]
+        terms = []
+        for j, x in enumerate(spans(groups)):
+            tile = (
+                inline(Region.transposed, data.read(x, rows)) if transpose else data.read(rows, x)
+            )
+            terms.append(graph.add("project-tile", (i, j), _project_tile, tile, *shared[j]))
         graph.alias("project", (i, 0), add_up(graph, "project-sum", (i,), terms, _FAN_IN))
     return graph.array("project", (heights, (k,)), meta_like(a, dtype))

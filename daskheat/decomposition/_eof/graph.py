@@ -30,11 +30,10 @@ from daskheat.decomposition._masked_svd import on_valid_places, zero_nans
 from daskheat.decomposition._moments.graph import StripMoments, strip_moments
 from daskheat.decomposition._projection import project
 from daskheat.indexing.cuts import Chunks, ceil_div, nearly_even, spans, subdivide
-from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.signs import tie_margins
-from daskheat.linalg._matrix.operands import adjoint, working_dtype
+from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._matrix.plan import joined_tiles
 from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.signs import signed_rows
@@ -167,7 +166,8 @@ def analyse(a: Array, weights: Array | None, settings: kernels.Settings, *method
 
     # U gets the same phases as the sign rule gave to V.
     phases = with_chunks(reduce_axes(np.sum, vectors * vh.conj(), -1), 0, (k,))
-    images = rechunk_exactly(matmul(adjoint(u), anomalies), chunks, "tasks") * phases
+    images = project(anomalies, u.T, u.dtype, transpose=True).T
+    images = rechunk_exactly(images, chunks, "tasks") * phases
     meta = meta_like(a, dtype)
     patterns = map_blocks(kernels.patterns, images, s[:, None], factor, chunks=chunks, meta=meta)
     vectors = vectors.astype(dtype)

@@ -14,7 +14,7 @@ _SLAB_CELLS = 2**17
 # The test for a dominant mode takes the SVD of about this many columns, which costs little.
 _SAMPLED_COLUMNS = 256
 # A mode of at least this fraction of the first one keeps three digits in single precision.
-_LEAST_SHARE_IN_SINGLE = 1e-5
+_LEAST_SHARE_IN_SINGLE = 1e-4
 
 
 class Settings(NamedTuple):

@@ -46,6 +46,10 @@ class Region:
         """Return the same region, to be read in another dtype."""
         return Region(dtype, self._grid, self._offset)
 
+    def as_stored(self) -> "Region":
+        """Return the same region, to be read in the widest dtype among its pieces."""
+        return self.astype(np.result_type(*{x.dtype for row in self._grid for x in row}))
+
     @property
     def is_converted(self) -> bool:
         """Whether every read copies, to take the offset off or to change the dtype."""

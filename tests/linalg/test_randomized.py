@@ -148,6 +148,19 @@ def test_spare_passes_add_no_task(decompose):
     assert len(labels_of(*few)) == len(labels_of(*many))
 
 
+@pytest.mark.parametrize(
+    ("options", "limit", "width"), [({}, 0, 24), ({"passes": 20}, 0, 40), ({}, 2**20, 40)]
+)
+def test_blocks_are_narrow_only_where_passes_are_cheap(options, limit, width, monkeypatch):
+    monkeypatch.setattr(api, "require_room", lambda *_: None)
+    ran = calls_to(monkeypatch, api, "multiply")
+    a = with_singular_values((300, 200), 0.5 ** np.arange(200))
+    with planning_for(2, limit):
+        s = linalg.svd(a, compute_uv=False, k=20, method="randomized", **options)
+    np.testing.assert_allclose(s.compute(), 0.5 ** np.arange(20), rtol=1e-9)
+    assert {len(block.rows) for *_, block in ran} == {width}
+
+
 def test_on_workers(client):
     a = with_eigenvalues(0.8 ** np.arange(200))
     x = da.from_array(a, 70) + 0

@@ -19,7 +19,7 @@ from daskheat.core.workers import require_room
 from daskheat.linalg._krylov.graph import Operand, Pass, multiply
 from daskheat.linalg._krylov.kernels.lanczos import NotConverged, RitzPairs, lanczos
 from daskheat.linalg._krylov.kernels.passes import Block
-from daskheat.linalg._krylov.plan import Iteration, Problem, basis_width, block_width_for
+from daskheat.linalg._krylov.plan import Iteration, Problem, basis_width
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.signs import signed_columns, signed_pairs, tie_margins
 from daskheat.linalg._matrix.operands import working_dtype
@@ -125,7 +125,7 @@ def extreme_eigenpairs(
 ) -> list[Array]:
     """Return ``k`` ascending eigenvalues from one end, and their vectors."""
     dtype = working_dtype(a)
-    width = block_width_for(k, a.size, tile_budget(dtype, a))
+    width = iteration.width(k, a.size, tile_budget(dtype, a))
     problem = Problem(k, len(a), dtype, False, 1 if largest else -1, iteration, width)
     # The transpose has the upper triangle below, and the conjugate eigenvectors.
     pairs = _lazy_pairs(Operand(a, not lower), problem)
@@ -158,7 +158,7 @@ def leading_triplets(
 ) -> list[Array]:
     """Return U, S and Vh, or S alone, of ``a`` less a ``mean`` row, in double precision."""
     is_wide, side, dtype = a.shape[0] < a.shape[1], min(a.shape), working_dtype(a)
-    width = block_width_for(k, a.size, tile_budget(dtype, a))
+    width = iteration.width(k, a.size, tile_budget(dtype, a))
     problem = Problem(k, side, dtype, True, 1, iteration, width)
     double = np.result_type(dtype, float)
     pairs = _lazy_pairs(operand := Operand(a, is_wide, mean), problem, fallback)

@@ -8,17 +8,25 @@ import numpy as np
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdivide
 
-# BLAS's kernels work on so many columns at a time.
+# BLAS's kernels work on this many columns at a time.
 _LANES = 8
 # Spare vectors save passes, and cost little while a pass is bound by reading the matrix.
-_FEWEST_SPARE, _MOST_SPARE = 5, 24
+_FEWEST_SPARE = 5
+# Beyond this many, they cost more arithmetic than the passes that they save.
+_MOST_SPARE = 24
 # Up to this many vectors, a pass over a matrix in memory takes no longer than reading it.
 _FREE_VECTORS = 24
-# The basis restarts at so many blocks, or at so many vectors if that is more.
-_MOST_BLOCKS, _MOST_VECTORS = 8, 256
+# A narrow block needs a few more passes, which a user who allows fewer than these may lack.
+_MANY_PASSES = 128
+# The basis restarts when it has this many blocks, which bounds its memory.
+_MOST_BLOCKS = 8
+# With narrow blocks it may still grow to this many vectors, as each restart slows convergence.
+_MOST_VECTORS = 256
 # With room for fewer blocks than this, the whole small problem costs less than the iteration.
 _FEWEST_BLOCKS = 4
+# A second task for each thread evens out the ends of a pass.
 _TASKS_A_THREAD = 2
+# A smaller task would take less time than it takes to schedule.
 _FEWEST_CELLS = 2**19
 # On a cluster, a task that reads this many cells is worth its cost to the scheduler.
 _JOINED_CELLS = 2**22
@@ -31,17 +39,6 @@ def block_width(k: int) -> int:
     (8, 24, 40, 128)
     """
     return _LANES * ceil_div(k + max(_FEWEST_SPARE, min(k, _MOST_SPARE), k // 5), _LANES)
-
-
-def block_width_for(k: int, cells: int, budget: Budget) -> int:
-    """Return `block_width`, or less where arithmetic, and not reading the matrix, bounds a pass.
-
-    >>> block_width_for(20, 10**8, Budget(2**27, 8)), block_width_for(20, 10**8, Budget(8, 8, 64))
-    (24, 40)
-    """
-    if budget.on_gpu or not budget.holds(cells):
-        return block_width(k)
-    return min(block_width(k), max(_FREE_VECTORS, _LANES * ceil_div(k + k // 5, _LANES)))
 
 
 def basis_width(k: int, side: int) -> int:
@@ -63,6 +60,12 @@ class Iteration(NamedTuple):
     def pays(k: int, side: int) -> bool:
         """Tell whether a matrix whose shorter side is this long is worth iterating on."""
         return side > _FEWEST_BLOCKS * block_width(k)
+
+    def width(self, k: int, cells: int, budget: Budget) -> int:
+        """Return `block_width`, or less where passes are plentiful and bound by arithmetic."""
+        if not self.tol or self.passes < _MANY_PASSES or budget.on_gpu or not budget.holds(cells):
+            return block_width(k)
+        return min(block_width(k), max(_FREE_VECTORS, _LANES * ceil_div(k + k // 5, _LANES)))
 
 
 class Problem(NamedTuple):

@@ -12,7 +12,9 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.regions import Region
 
 # A slab has about this many cells. Smaller ones lose more to BLAS's set-up than the cache gains.
-_SLAB_CELLS, _FEWEST_ROWS = 2**22, 128
+_SLAB_CELLS = 2**22
+# With fewer rows in a slab, the product would be bound by reading the vectors.
+_FEWEST_ROWS = 128
 # A slab that is centred or cast as it is read is a copy, which should stay in the cache.
 _COPIED_CELLS = 2**19
 # Narrower pieces are joined, as their products would be slow.

@@ -16,6 +16,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 CHECK_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("daskheat needs Python 3.11 or later; name one, as in: make PYTHON=python3.11")'
 # CuPy's own code counts launches and checks the stand-in, with no GPU. It has no macOS build.
 REPLAY := $(if $(filter Linux,$(shell uname -s)),$(VENV)/cupy.stamp)
+# Idle threads of OpenBLAS and OpenMP would spin, and take the core of the other test process.
+PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
 
 .PHONY: demo test quick test-oldest lint format docs bench gpu gpu-report
 
@@ -23,15 +25,15 @@ demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
 
 test: lint docs $(REPLAY)
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # About a minute: one case of each test, without those marked slow.
 quick: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest -n 2 --quick $(ARGS)
+	$(PYTEST) --quick $(ARGS)
 
 test-oldest: $(VENV)/dev.stamp
 	$(INSTALL) --no-deps --upgrade --target $(VENV)/oldest --requirement requirements-oldest.txt
-	PYTHONPATH=$(abspath $(VENV)/oldest) $(BIN)/python -m pytest -n 2 $(ARGS)
+	PYTHONPATH=$(abspath $(VENV)/oldest) $(PYTEST) $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check $(CODE)

@@ -1,3 +1,4 @@
+import gc
 import zlib
 from collections import Counter, defaultdict
 
@@ -59,6 +60,12 @@ def pytest_collection_modifyitems(config, items):
         kept = {case for cases in tests.values() for case in _quick_cases(cases)}
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = [item for item in items if item in kept]
+
+
+def pytest_collection_finish():
+    """Spare each later garbage collection a scan of all the imported libraries."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

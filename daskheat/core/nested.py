@@ -2,15 +2,16 @@
 
 import asyncio
 import sys
+import threading
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
 
 from dask.local import get_async, get_sync
-from dask.threaded import ContextAwareThreadPoolExecutor
 from dask.threaded import get as get_threaded
 
 # A task that waits for a cluster looks this often whether it is still wanted.
@@ -19,6 +20,8 @@ _POLL_SECONDS = 0.2
 _TRANSFER_SECONDS = 5
 # The tasks of a step keep these annotations of their loop. Its resources stay with the loop.
 _INHERITED = "retries", "workers", "allow_other_workers", "priority"
+# A thread of `_pool` knows how many loops it is inside.
+_thread = threading.local()
 
 
 class Settings(NamedTuple):
@@ -43,9 +46,9 @@ def worker_task(func: Callable[..., Any]) -> Any:
 
 
 @cache
-def _pool(depth: int, threads: int) -> ContextAwareThreadPoolExecutor:
+def _pool(depth: int, threads: int) -> ThreadPoolExecutor:
     """Return the threads that all loops share. A loop waits only for those of a greater depth."""
-    return ContextAwareThreadPoolExecutor(threads)
+    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "depth", depth + 1))
 
 
 def _schedulers_in(thread: int) -> list[FrameType]:
@@ -63,9 +66,7 @@ class LocalScheduler:
     """
 
     def __init__(self, key: Any, settings: Settings) -> None:
-        outer = current_scheduler.get()
         self.settings, self._threads = settings, 1
-        self._depth: int = outer._depth + 1 if isinstance(outer, LocalScheduler) else 0
         self._callbacks: list[tuple[Any, ...]] = []
         for thread in sys._current_frames():
             for frame in _schedulers_in(thread):
@@ -86,7 +87,7 @@ class LocalScheduler:
         """Return the results of these keys."""
         if self._threads == 1:
             return get_sync(graph, keys, callbacks=self._callbacks)
-        pool = _pool(self._depth, self._threads)
+        pool = _pool(getattr(_thread, "depth", 0), self._threads)
         return get_threaded(graph, keys, pool=pool, callbacks=self._callbacks)
 
     persist = compute

@@ -16,14 +16,14 @@ from daskheat.tiles.block_grid import BlockGrid
 from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.tiles.split_tiles import SplitTiles
 from daskheat.tiles.square_diag_tiles import SquareDiagTiles
-from daskheat.windows.blend.api import blend_windows
-from daskheat.windows.fold.api import fold
+from daskheat.windows.blend import blend_windows
+from daskheat.windows.fold import fold
 from daskheat.windows.halo.api import halo, trim
 from daskheat.windows.halo.boundaries import Profile
-from daskheat.windows.mapping.api import map_windows
+from daskheat.windows.mapping import map_windows
 from daskheat.windows.rolling.api import reduce_windows, rolling
 from daskheat.windows.stencil.api import stencil
-from daskheat.windows.unfold.api import unfold
+from daskheat.windows.unfold import unfold
 
 __version__ = "0.1.0"
 

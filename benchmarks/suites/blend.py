@@ -19,7 +19,7 @@ import numpy as np
 import daskheat as dh
 from benchmarks.harness import CannotRun, Contender, Job, Options, Target
 from benchmarks.workers import persist_on, running_on, worker_processes
-from daskheat.windows.blend.api import blend_windows
+from daskheat.windows.blend import blend_windows
 
 SIDE, CHUNK, SIZE, BATCH = 160, 64, 32, 8
 CORES = 2

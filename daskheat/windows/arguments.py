@@ -4,13 +4,15 @@ import builtins
 import dis
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import CellType, FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from daskheat.core.adapter import Array
+from daskheat.core.adapter import Array, is_dask_collection
 from daskheat.core.arguments import as_axis, as_flag, as_int, require_known_chunks
+from daskheat.core.kinds import is_array
 from daskheat.windows.plan.geometry import Windows
 
 #: One integer, or one for each windowed axis.
@@ -36,7 +38,29 @@ def parameters_of(func: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return (signature_of(func) or inspect.Signature()).parameters
 
 
-def as_of_now(func: Callable[..., Any]) -> Callable[..., Any]:
+def bind(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> Callable[..., Any]:
+    """Check a user's function, and return it with its keyword arguments."""
+    if not callable(func):
+        raise TypeError(f"func must be callable, got {func!r}; it comes first, then x")
+    for name, value in kwargs.items():
+        if _holds_lazy(value):
+            raise TypeError(
+                f"the keyword argument {name} is lazy, so every call of func would compute it; "
+                f"pass {name}.compute(), or give it to a stencil in fields"
+            )
+    func = _as_of_now(func)
+    return partial(func, **dict(sorted(kwargs.items()))) if kwargs else func
+
+
+def _holds_lazy(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return any(map(_holds_lazy, value))
+    return is_array(value) or (not isinstance(value, type) and is_dask_collection(value))
+
+
+def _as_of_now(func: Callable[..., Any]) -> Callable[..., Any]:
     """Return a ``lambda`` with its variables bound to the values that they have now.
 
     Its key is made of those values. Run later, one made in a loop would see the loop's last.

@@ -1,11 +1,9 @@
-"""Copying sliding windows out of chunks."""
+"""Joining the pieces of chunks that a task reads, and viewing the windows in them."""
 
 from collections.abc import Sequence
-from itertools import product
 
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.copies import Placements, paste
-from daskheat.windows.plan.geometry import WindowRun
 
 
 def window_view(chunk: Chunk, widths: Sequence[int], axes: Sequence[int]) -> Chunk:
@@ -45,25 +43,3 @@ def join_block(placements: Placements, chunks: Sequence[Chunk]) -> Chunk:
     """Return the box that the pieces span, as a new block."""
     block = gather_extent(placements, chunks)
     return block.copy() if len(chunks) == 1 else block
-
-
-def unfold_block(
-    placements: Placements,
-    chunks: Sequence[Chunk],
-    axes: Sequence[int],
-    widths: Sequence[int],
-    runs: Sequence[Sequence[WindowRun]],
-) -> Chunk:
-    """Return a new C-contiguous block of the windows in the pieces, window axes last."""
-    extent = gather_extent(placements, chunks)
-    shape = list(extent.shape)
-    for axis, along in zip(axes, runs, strict=True):
-        shape[axis] = along[-1].target.stop
-    block = namespace(extent).empty((*shape, *widths), dtype=extent.dtype)
-    every = window_view(extent, widths, axes)
-    for combination in product(*runs):
-        source, target = [slice(None)] * extent.ndim, [slice(None)] * extent.ndim
-        for axis, run in zip(axes, combination, strict=True):
-            source[axis], target[axis] = run
-        block[tuple(target)] = every[tuple(source)]
-    return block

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.backends.chunks import dense_code, is_dense
+from daskheat.backends import backend
+from daskheat.backends.chunks import Chunk, dense_code, is_dense
 
 
 def with_remedy(error: Exception) -> Exception:
@@ -46,8 +47,16 @@ def advise_cast(
         raise with_remedy(TypeError(message)) from error
 
 
-def result_remedy(result: Any) -> str:
-    """Say what a function must change, given a ``result`` of another type than its input."""
+def require_type_of(given: Chunk, result: Any) -> None:
+    """Refuse what a function made of an array unless it is of the same library."""
+    if not is_dense(result) or backend(result) is not backend(given):
+        got, wanted = (f"{type(a).__module__}.{type(a).__qualname__}" for a in (result, given))
+        raise TypeError(
+            f"func returned a {got}, but must return a {wanted} like its input; {_remedy(result)}"
+        )
+
+
+def _remedy(result: Any) -> str:
     if result is None:
         return "return the array, even if it was changed in place"
     if type(result).__module__.partition(".")[0] == "torch":

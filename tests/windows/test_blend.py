@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 import daskheat as dh
-from daskheat.windows.blend.api import blend_windows
+from daskheat.windows.blend import blend_windows
 from daskheat.windows.weights import as_window_weights
 from tests.support.devices import NUMPY
 from tests.support.graphs import largest_result, no_compute

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskheat.indexing.cuts import spans
-from daskheat.windows.unfold.api import unfold
+from daskheat.windows.unfold import unfold
 from tests.support.devices import NUMPY
 from tests.support.graphs import largest_result, no_compute
 from tests.support.strategies import DTYPES, chunkings, random_data

@@ -22,9 +22,8 @@ from daskheat.interop.xarray.windows import (
     window_dims,
     windowed_dims,
 )
-from daskheat.windows.blend.api import blend_windows
-from daskheat.windows.blend.plan import layout_of
-from daskheat.windows.fold.api import fold
+from daskheat.windows.blend import blend_windows, layout_of
+from daskheat.windows.fold import fold
 
 
 def bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]) -> Any:

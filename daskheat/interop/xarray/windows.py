@@ -14,10 +14,10 @@ from daskheat.interop.xarray.labels import (
     lazy_data,
     require_new,
 )
-from daskheat.windows.mapping.api import map_windows
+from daskheat.windows.mapping import map_windows
 from daskheat.windows.plan.geometry import Windows
 from daskheat.windows.rolling.api import reduce_windows
-from daskheat.windows.unfold.api import unfold
+from daskheat.windows.unfold import unfold
 
 
 def require_known(array: xr.DataArray, dims: Sequence[Hashable], name: str) -> None:

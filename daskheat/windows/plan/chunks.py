@@ -84,29 +84,12 @@ def fit_result(chunks: Chunks, budget: Budget, windowed: Collection[int]) -> Chu
     return fit(chunks, math.prod, budget, [others, windowed])
 
 
-def unfolded_chunks(chunks: Chunks, windows: Mapping[int, Windows], budget: Budget) -> Chunks:
-    """Return the chunks of the unfolded array, with the window axes last.
-
-    Neither a block nor the extent that it reads passes twice the ``budget``. Window counts
-    are cut first, then the windows themselves. That leaves no more than an input chunk.
-
-    >>> unfolded_chunks(((6, 6),), {0: Windows(length=12, size=4)}, Budget(10))
-    ((2, 2, 2, 2, 1), (4,))
-    """
-    ndim = len(chunks)
-
-    def cells(shape: Sequence[int]) -> int:
-        extent = list(shape[:ndim])
-        for (axis, along), width in zip(windows.items(), shape[ndim:], strict=True):
-            extent[axis] = (shape[axis] - 1) * along.step + width
-        return max(math.prod(shape), math.prod(extent))
-
-    counts = tuple(
-        regular_like(sizes, windows[axis].by_chunk(sizes)) if axis in windows else sizes
-        for axis, sizes in enumerate(chunks)
-    )
-    whole = counts + tuple((along.size,) for along in windows.values())
-    return fit(whole, cells, budget, [windows, range(ndim, len(whole))])
+def extent_cells(windows: Mapping[int, Windows], shape: Sequence[int]) -> int:
+    """Return the cells under a block of windows of ``shape``, whose own axes come last."""
+    extent, widths = list(shape[: -len(windows)]), shape[-len(windows) :]
+    for (axis, along), width in zip(windows.items(), widths, strict=True):
+        extent[axis] = (shape[axis] - 1) * along.step + width
+    return math.prod(extent)
 
 
 def working_counts(
@@ -145,6 +128,41 @@ def _strays(along: Windows, sizes: Sizes, counts: Sizes) -> int:
         lengths = [piece.source.stop - piece.source.start for piece in pieces]
         total += sum(lengths) - max(lengths)
     return total
+
+
+def mapped_chunks(
+    chunks: Chunks,
+    windows: Mapping[int, Windows],
+    core: Collection[int],
+    cell_bytes: int,
+    result_bytes: int,
+    budget: Budget,
+) -> Chunks:
+    """Return the blocks in which to map a function, with windows counted and ``core`` axes whole.
+
+    A cell with its core axes takes ``cell_bytes``, and a window gives ``result_bytes``. Neither
+    a block's results nor the extent that it reads pass twice the ``budget``, unless single
+    windows are about that large.
+
+    >>> mapped_chunks(((12,),), {0: Windows(12, 3)}, (), 3, 20, Budget(60))
+    ((3, 3, 3, 1),)
+    """
+    widths = [along.size for along in windows.values()]
+    # A window is never cut. If one is over the budget, allow a block twice that much: with a
+    # block for each window, every task would read nearly the same cells again.
+    allowance = max(1, ceil_div(2 * cell_bytes * math.prod(widths), budget.of(1).cells))
+
+    def cost(shape: Sequence[int]) -> int:
+        return cell_bytes * extent_cells(windows, [*shape, *widths]) // allowance
+
+    # The bytes include the core axes, so meanwhile those count as one cell.
+    counts = tuple((1,) if axis in core else sizes for axis, sizes in enumerate(chunks))
+    counts = working_counts(counts, windows, cell_bytes, result_bytes)
+    counts = fit_result(counts, budget.of(result_bytes), windows)
+    # Cutting the other axes repeats no overlap, so they go first. Their results are joined again.
+    others = [axis for axis in range(len(chunks)) if axis not in windows]
+    counts = fit(counts, cost, budget.of(1), [others, windows])
+    return tuple((sum(chunks[a]),) if a in core else sizes for a, sizes in enumerate(counts))
 
 
 def finished_chunks(

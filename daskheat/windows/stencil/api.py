@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from daskheat.backends.chunks import on_device, on_host
-from daskheat.core.adapter import Array, is_dask_collection, meta_like, meta_of
+from daskheat.core.adapter import Array, meta_like, meta_of
 from daskheat.core.arguments import (
     as_choice,
     as_dense,
@@ -21,7 +20,7 @@ from daskheat.core.arguments import (
 from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import is_array, keeps_kind
 from daskheat.core.rechunk import empty_array
-from daskheat.windows.arguments import as_of_now, parameters_of, signature_of
+from daskheat.windows.arguments import bind, parameters_of, signature_of
 from daskheat.windows.halo import boundaries
 from daskheat.windows.halo.boundaries import Depths, Sides
 from daskheat.windows.halo.plan import PaddedAxis
@@ -119,9 +118,11 @@ def stencil(
     array([[50.  , 25.  ,  0.  ,  0.  ],
            [62.5 , 37.5 , 12.5 ,  6.25]])
     """
-    if not callable(func):
-        raise TypeError(f"func must be callable, got {func!r}; it comes first, then x")
-    func = as_of_now(func)
+    # Copies keep the values that the key stands for, whatever the caller does later.
+    kept = {
+        k: v.copy() if isinstance(v, np.ndarray) or on_device(v) else v for k, v in kwargs.items()
+    }
+    unbound, func = func, bind(func, kept)
     arrays, fields = _operands(x, fields)
     first, count = arrays[0], len(arrays)
     depths = boundaries.as_depths(depth, first.ndim)
@@ -140,8 +141,7 @@ def stencil(
         _padded(array, first, depths, own, "boundary" if i < count else "field_boundary")
         for i, (array, own) in enumerate(zip([*arrays, *fields], sides, strict=True))
     ]
-    takes_step = "step" in parameters_of(func)
-    func = _with_keywords(func, len(operands), takes_step, kwargs)
+    takes_step = _takes_step(unbound, len(operands), kwargs)
     numbers = range(first_step, first_step + steps - steps % (every or 1))
     if not numbers or not first.size:
         snapshots = ((1,) * (steps // every) or (0,)) if every else None
@@ -185,29 +185,14 @@ def _padded(array: Array, first: Array, depths: Depths, sides: Sides, name: str)
     return Operand(array, axes, constants, profiles)
 
 
-def _holds_lazy(value: Any) -> bool:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return any(map(_holds_lazy, value))
-    return is_array(value) or (not isinstance(value, type) and is_dask_collection(value))
-
-
-def _with_keywords(
-    func: Callable[..., Any], blocks: int, takes_step: bool, kwargs: Mapping[str, Any]
-) -> Callable[..., Any]:
-    """Return ``func`` with its keyword arguments, if it can be called with them and the blocks."""
+def _takes_step(func: Callable[..., Any], blocks: int, kwargs: Mapping[str, Any]) -> bool:
+    """Tell whether ``func`` has a parameter ``step``. It must take the blocks and ``kwargs``."""
+    takes_step = "step" in parameters_of(func)
     if takes_step and "step" in kwargs:
         raise TypeError(
             f"func's step gets each step's number, so it cannot be {kwargs['step']!r}; "
             "pass steps= or first_step=, or rename that parameter"
         )
-    for name, value in kwargs.items():
-        if _holds_lazy(value):
-            raise TypeError(
-                f"the keyword argument {name} is lazy, so every call of func would compute it; "
-                "pass it in fields, or compute it first"
-            )
     keywords = [*kwargs, *["step"] * takes_step]
     # A wrapper may supply some of the arguments of the function that it wraps.
     signature = signature_of(func, follow_wrapped=False)
@@ -219,12 +204,7 @@ def _with_keywords(
             f"func cannot take the {blocks} block(s) of x and fields, and the keyword arguments "
             f"{keywords}: {error}. Keywords that stencil does not know go to func"
         ) from None
-    # Copies keep the values that the key stands for, whatever the caller does later.
-    kept = {
-        name: value.copy() if isinstance(value, np.ndarray) or on_device(value) else value
-        for name, value in sorted(kwargs.items())
-    }
-    return partial(func, **kept) if kept else func
+    return takes_step
 
 
 def _operands(x: Any, fields: Any) -> tuple[list[Array], list[Array]]:

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, is_dense, namespace, on_host
+from daskheat.backends.chunks import Chunk, namespace, on_host
 from daskheat.backends.heap import reusing_memory
 from daskheat.windows.halo.kernels import (
     Constants,
@@ -19,7 +19,7 @@ from daskheat.windows.halo.kernels import (
 )
 from daskheat.windows.halo.plan import Frame, PaddedAxis, Side, crop, refill, step_frames
 from daskheat.windows.plan.geometry import place_in
-from daskheat.windows.remedies import result_remedy
+from daskheat.windows.remedies import require_type_of
 from daskheat.windows.stencil.plan import tile_spans
 
 # How many tiles a step is expected to hold at once, for each array.
@@ -157,12 +157,7 @@ def _checked(result: Any, scheme: Scheme, shape: tuple[int, ...]) -> Sequence[Ch
         )
     blocks = []
     for block, meta in zip(result, scheme.metas, strict=False):
-        if not is_dense(block) or backend(block) is not backend(meta):
-            raise TypeError(
-                f"func must return a block of the type that it gets, {type(meta).__module__}."
-                f"{type(meta).__name__}, but returned {type(block).__module__}."
-                f"{type(block).__name__}; {result_remedy(block)}"
-            )
+        require_type_of(meta, block)
         if block.shape != shape:
             raise ValueError(
                 f"func returned shape {block.shape} for a block of shape {shape}; "

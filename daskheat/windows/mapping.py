@@ -1,22 +1,23 @@
 """A function of each sliding window, without an array of the windows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
 
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.copies import Placements
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
-from daskheat.windows.arguments import PerAxis, as_windows
+from daskheat.windows.arguments import PerAxis, as_windows, bind
+from daskheat.windows.batches import Batching, as_batching, map_batches, outer_runs
 from daskheat.windows.graph import WindowSource, regroup, stream_frames
-from daskheat.windows.mapping.arguments import as_batching, bind
-from daskheat.windows.mapping.kernels import Batching, map_block
-from daskheat.windows.mapping.plan import mapped_chunks
-from daskheat.windows.plan.chunks import finished_chunks
-from daskheat.windows.plan.geometry import Windows
+from daskheat.windows.kernels import gather_extent
+from daskheat.windows.plan.chunks import finished_chunks, mapped_chunks
+from daskheat.windows.plan.geometry import WindowRun
 
 
 @keeps_kind
@@ -96,36 +97,44 @@ def map_windows(
     >>> dh.map_windows(lambda b: b.mean(axis=(2, 3)), image, (0, 1), 8, 4, core_axes=2).shape
     (15, 11, 3)
     """
-    func = bind(func, kwargs)
-    x = as_dense(x, "x")
-    windows = as_windows(x, axis, size, step, cover)
-    return _map_graph(
-        func, x, windows, as_batching(func, x, windows, core_axes, out_shape, dtype, batch_size)
+    func, x = bind(func, kwargs), as_dense(x, "x")
+    windows, source = as_windows(x, axis, size, step, cover), WindowSource(x)
+    plan = as_batching(func, x, windows, core_axes, out_shape, dtype, batch_size)
+    cell_bytes = x.itemsize * math.prod(x.shape[a] for a in plan.core)
+    result_bytes = math.prod(plan.out_shape) * plan.dtype.itemsize
+    chunks = mapped_chunks(
+        source.chunks, windows, plan.core, cell_bytes, result_bytes, source.budget
     )
 
-
-def _map_graph(
-    func: Callable[..., Any], x: Array, windows: dict[int, Windows], plan: Batching
-) -> Array:
-    result_bytes = math.prod(plan.out_shape) * plan.dtype.itemsize
-    source = WindowSource(x)
-    outer = [a for a in range(x.ndim) if a not in plan.core]
-    outer_chunks = tuple(source.chunks[a] for a in outer)
-    outer_windows = {outer.index(a): along for a, along in windows.items()}
-    cell_bytes = x.itemsize * math.prod(x.shape[a] for a in plan.core)
-    working = mapped_chunks(outer_chunks, outer_windows, cell_bytes, result_bytes, source.budget)
-    chunks = tuple(working[outer.index(a)] if a in outer else (n,) for a, n in enumerate(x.shape))
     graph = Graph([x], "map-windows", func, list(windows.items()), tuple(plan), chunks)
-
     shared = graph.constant("map-windows-func", func)
+    outer = [a for a in range(x.ndim) if a not in plan.core]
     for block, pieces, runs in source.blocks(chunks, windows):
         reads = source.fetch(graph, "map-windows-piece", pieces)
         index = [block[a] for a in outer] + [0] * len(plan.out_shape)
-        graph.add("map-windows", index, map_block, shared, *reads, runs, plan)
-    declared = source.restore_unknown(chunks)
-    whole = tuple((length,) for length in plan.out_shape)
+        graph.add("map-windows", index, _map_block, shared, *reads, runs, plan)
+    declared, whole = source.restore_unknown(chunks), tuple(zip(plan.out_shape))
     result_chunks = [*(declared[a] for a in outer), *whole]
-    stream_frames(graph, "map-windows", list(map(len, result_chunks)), outer_windows, [x])
+    windowed = [outer.index(a) for a in windows]
+    stream_frames(graph, "map-windows", list(map(len, result_chunks)), windowed, [x])
     result = graph.array("map-windows", result_chunks, meta_like(x, plan.dtype))
-    finished = finished_chunks(outer_chunks, working, outer_windows, source.budget.of(result_bytes))
+
+    given, working = (tuple(each[a] for a in outer) for each in (source.chunks, chunks))
+    finished = finished_chunks(given, working, windowed, source.budget.of(result_bytes))
     return regroup(result, finished + whole)
+
+
+def _map_block(
+    func: Callable[[Chunk], Chunk],
+    placements: Placements,
+    chunks: Sequence[Chunk],
+    runs: Sequence[Sequence[WindowRun]],
+    plan: Batching,
+) -> Chunk:
+    """Return ``func`` of each window in the pieces, as a block ``(*other axes, *out_shape)``."""
+    extent = gather_extent(placements, chunks)
+    counts = [along[-1].target.stop for along in outer_runs(extent, runs, plan)]
+    block = namespace(extent).empty((*counts, *plan.out_shape), dtype=plan.dtype)
+    for box, results in map_batches(func, extent, runs, plan):
+        block[tuple(run.target for run in box)] = results
+    return block

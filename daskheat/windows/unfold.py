@@ -1,18 +1,23 @@
 """Sliding windows as a new array."""
 
+import math
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.copies import Placements
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
-from daskheat.indexing.cuts import spans
+from daskheat.indexing.budget import Budget
+from daskheat.indexing.cuts import Chunks, spans
 from daskheat.windows.arguments import PerAxis, as_windows
 from daskheat.windows.graph import WindowSource, stream_frames
-from daskheat.windows.kernels import unfold_block
-from daskheat.windows.plan.chunks import unfolded_chunks
-from daskheat.windows.plan.geometry import Windows
+from daskheat.windows.kernels import gather_extent, window_view
+from daskheat.windows.plan.chunks import extent_cells, fit, regular_like
+from daskheat.windows.plan.geometry import WindowRun, Windows
 
 
 @keeps_kind
@@ -71,12 +76,8 @@ def unfold(
     (15, 11, 3, 8, 8)
     """
     x = as_dense(x, "x")
-    return _unfold_graph(x, as_windows(x, axis, size, step, cover))
-
-
-def _unfold_graph(x: Array, windows: dict[int, Windows]) -> Array:
-    source = WindowSource(x)
-    chunks = unfolded_chunks(source.chunks, windows, source.budget)
+    windows, source = as_windows(x, axis, size, step, cover), WindowSource(x)
+    chunks = _unfolded_chunks(source.chunks, windows, source.budget)
     graph = Graph([x], "unfold", list(windows.items()), chunks)
     # Windows that are too large for a block are cut along their own axes, which come last.
     for cuts in product(*(enumerate(spans(sizes)) for sizes in chunks[x.ndim :])):
@@ -84,7 +85,50 @@ def _unfold_graph(x: Array, windows: dict[int, Windows]) -> Array:
         axes, widths = tuple(windows), tuple(map(len, offsets))
         for outer, pieces, runs in source.blocks(chunks[: x.ndim], windows, offsets):
             reads = source.fetch(graph, "unfold-piece", pieces)
-            graph.add("unfold", outer + inner, unfold_block, *reads, axes, widths, runs)
+            graph.add("unfold", outer + inner, _unfold_block, *reads, axes, widths, runs)
     frame_axes = [*windows, *range(x.ndim, len(chunks))]
     stream_frames(graph, "unfold", list(map(len, chunks)), frame_axes, [x])
     return graph.array("unfold", source.restore_unknown(chunks), meta_like(x))
+
+
+def _unfolded_chunks(chunks: Chunks, windows: Mapping[int, Windows], budget: Budget) -> Chunks:
+    """Return the chunks of the unfolded array, with the window axes last.
+
+    Neither a block nor the extent that it reads passes twice the ``budget``. Window counts
+    are cut first, then the windows themselves. That leaves no more than an input chunk.
+
+    >>> _unfolded_chunks(((6, 6),), {0: Windows(length=12, size=4)}, Budget(10))
+    ((2, 2, 2, 2, 1), (4,))
+    """
+
+    def cells(shape: Sequence[int]) -> int:
+        return max(math.prod(shape), extent_cells(windows, shape))
+
+    counts = tuple(
+        regular_like(sizes, windows[axis].by_chunk(sizes)) if axis in windows else sizes
+        for axis, sizes in enumerate(chunks)
+    )
+    whole = counts + tuple((along.size,) for along in windows.values())
+    return fit(whole, cells, budget, [windows, range(len(chunks), len(whole))])
+
+
+def _unfold_block(
+    placements: Placements,
+    chunks: Sequence[Chunk],
+    axes: Sequence[int],
+    widths: Sequence[int],
+    runs: Sequence[Sequence[WindowRun]],
+) -> Chunk:
+    """Return a new C-contiguous block of the windows in the pieces, window axes last."""
+    extent = gather_extent(placements, chunks)
+    shape = list(extent.shape)
+    for axis, along in zip(axes, runs, strict=True):
+        shape[axis] = along[-1].target.stop
+    block = namespace(extent).empty((*shape, *widths), dtype=extent.dtype)
+    every = window_view(extent, widths, axes)
+    for combination in product(*runs):
+        source, target = [slice(None)] * extent.ndim, [slice(None)] * extent.ndim
+        for axis, run in zip(axes, combination, strict=True):
+            source[axis], target[axis] = run
+        block[tuple(target)] = every[tuple(source)]
+    return block

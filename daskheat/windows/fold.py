@@ -1,11 +1,15 @@
 """Putting sliding windows back together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, normalize_chunks
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.copies import Placements
+from daskheat.core.adapter import Array, meta_like, normalize_chunks
 from daskheat.core.arguments import (
     as_axis,
     as_choice,
@@ -14,11 +18,24 @@ from daskheat.core.arguments import (
     as_int,
     require_known_chunks,
 )
+from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
-from daskheat.indexing.cuts import Chunks
+from daskheat.indexing.cuts import (
+    Chunks,
+    Sizes,
+    ceil_div,
+    is_regular,
+    merge,
+    regular,
+    spans,
+    subdivide,
+)
 from daskheat.windows.arguments import PerAxis, as_axes, as_list, per_axis
-from daskheat.windows.fold.graph import default_chunks, fold_graph
-from daskheat.windows.plan.geometry import Windows
+from daskheat.windows.graph import WindowSource
+from daskheat.windows.kernels import gather_extent
+from daskheat.windows.overlap_add import add_extents, fold_axis, weigher
+from daskheat.windows.plan.chunks import extent_cells, fit, fit_result
+from daskheat.windows.plan.geometry import SHORT_CHUNK_RATIO, WindowRun, Windows
 from daskheat.windows.weights import as_window_weights, in_precision
 
 
@@ -105,9 +122,89 @@ def fold(
     if weights is not None:
         weights = as_window_weights(weights, [along.size for along in windows.values()])
         weights = in_precision(weights, working, relative=mean)
-    default = default_chunks(w, windows, lengths, max(working.itemsize, fill.itemsize))
+    source = WindowSource(w)
+    natural = tuple(
+        _folded_sizes(windows[a], sizes, lengths[a]) if a in windows else sizes
+        for a, sizes in enumerate(source.chunks[: -len(windows)])
+    )
+    default = fit_result(natural, source.budget.of(max(working.itemsize, fill.itemsize)), windows)
     chunks = default if chunks is None else _as_chunks(chunks, w, default, fill.dtype)
-    return fold_graph(w, windows, chunks, mean, working, fill, weights)
+    sums, extents = _fold_each_chunk(w, windows, working, weights)
+    return add_extents("fold", sums, windows, extents, chunks, mean, fill, weights)
+
+
+def _fold_each_chunk(
+    w: Array, windows: dict[int, Windows], dtype: np.dtype[Any], weights: np.ndarray | None
+) -> tuple[Array, dict[int, list[range]]]:
+    """Return the sums of the chunks side by side, and their extents along each windowed axis."""
+    source, ndim = WindowSource(w), w.ndim - len(windows)
+    own = dict(zip(windows, range(ndim, w.ndim), strict=True))
+    # Gaps between the windows, or a wider dtype, can make a sum far larger than its chunk.
+    stages = [list(windows), [a for a in range(ndim) if a not in windows], list(own.values())]
+    fitted = fit(
+        source.chunks, partial(extent_cells, windows), source.budget.of(dtype.itemsize), stages
+    )
+    chunks = tuple(
+        subdivide(sizes if a in stages[1] else filter(None, sizes), max(1, *fitted[a]))
+        for a, sizes in enumerate(source.chunks)
+    )
+    held = list(map(spans, chunks))
+    graph = Graph([w], "fold-part", list(windows.items()), chunks, dtype, weights)
+    shared = None if weights is None else graph.constant("fold-weights", weights)
+    for block, pieces, _ in source.blocks(chunks, {}):
+        runs = {a: along.runs(held[a][block[a]]) for a, along in windows.items()}
+        corner = tuple(held[a][block[a]].start for a in own.values())
+        index = [
+            i * len(held[own[a]]) + block[own[a]] if a in own else i
+            for a, i in enumerate(block[:ndim])
+        ]
+        reads = source.fetch(graph, "fold-piece", pieces)
+        graph.add("fold-part", index, _fold_chunk, *reads, runs, dtype, shared, corner)
+    extents, declared = {}, source.restore_unknown(chunks[:ndim])
+    for a, along in windows.items():
+        extents[a] = [along.extent(*part) for part in product(held[a], held[own[a]])]
+        declared[a] = tuple(map(len, extents[a]))
+    return graph.array("fold-part", declared, meta_like(w, dtype)), extents
+
+
+def _fold_chunk(
+    placements: Placements,
+    chunks: Sequence[Chunk],
+    runs: Mapping[int, Sequence[WindowRun]],
+    dtype: np.dtype[Any],
+    weights: np.ndarray | None,
+    corner: Sequence[int],
+) -> Chunk:
+    """Add up some windows on their extent. Their cells start at ``corner`` of the ``weights``."""
+    part = gather_extent(placements, chunks)
+    ndim = part.ndim - len(runs)
+    if weights is not None:
+        own = tuple(slice(at, at + n) for at, n in zip(corner, part.shape[ndim:], strict=True))
+        part = weigher(namespace(part), weights[own])(part)
+    for axis, along in runs.items():
+        part = fold_axis(part, axis, ndim, along, dtype)
+    return part.copy()
+
+
+def _folded_sizes(windows: Windows, counts: Sequence[int], length: int) -> Sizes:
+    """Return blocks that start where the first window of each chunk of ``counts`` does.
+
+    Blocks far shorter than a window are joined, so that a chunk adds to few of them. Regular
+    ``counts`` give regular blocks, which go on through the cells past the last chunk's start.
+
+    >>> _folded_sizes(Windows(length=11, size=3, step=2), (2, 0, 3), length=12)
+    (4, 8)
+    >>> _folded_sizes(Windows(length=9, size=3, step=2), (2, 2), length=9)
+    (4, 4, 1)
+    """
+    starts = [windows.start(numbers.start) for numbers in spans(counts) if numbers]
+    natural = [stop - start for start, stop in pairwise([*starts, length])]
+    sizes = merge(natural, windows.size // SHORT_CHUNK_RATIO)
+    if is_regular(sizes) or not is_regular(counts):
+        return sizes
+    # Cells past the last chunk's start may add a quarter more blocks; beyond that, blocks grow.
+    most = len(sizes) + len(sizes) // 4 + 1
+    return regular(length, sizes[0] * ceil_div(length, sizes[0] * most))
 
 
 def _as_chunks(chunks: Any, w: Array, default: Chunks, dtype: np.dtype[Any]) -> Chunks:

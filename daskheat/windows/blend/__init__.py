@@ -1,1 +1,0 @@
-"""`blend_windows`."""

@@ -7,9 +7,7 @@ torch's classes are replaced by ones that differ only in the kernels' threads.
 
 import copy
 import functools
-import sys
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -20,9 +18,10 @@ from daskheat.windows.remedies import with_remedy
 
 
 class _ThreadState(threading.local):
-    #: Inside a kernel, the modules whose training mode has been hidden from it, by their ids.
-    hidden: dict[int, Any] | None = None
-    #: The modules that the kernel has made, and not called ``eval`` on, by their ids.
+    in_kernel = False
+    #: By their ids, the modules whose training mode has been hidden from the kernel.
+    hidden: dict[int, Any]
+    #: By their ids, the modules that the kernel has made, and has not called ``eval`` on.
     made: dict[int, Any]
 
 
@@ -30,40 +29,35 @@ _thread = _ThreadState()
 _lock = threading.Lock()
 _running_kernels = 0
 _originals = ExitStack()
-_checked_graphs: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def evaluate(func: Callable[[], Any]) -> Any:
-    """Call ``func`` without gradients, and with every module acting as in evaluation mode."""
+    """Call ``func`` with every module acting as in evaluation mode."""
     global _running_kernels
+    if _thread.in_kernel:
+        return func()
     torch = require_torch()
     with _lock:
-        for owner, name, replacement in () if _running_kernels else _replacements():
-            if name in vars(owner):
-                _originals.callback(setattr, owner, name, vars(owner)[name])
-            else:
-                _originals.callback(delattr, owner, name)
-            setattr(owner, name, replacement)
+        for patch in () if _running_kernels else _patches():
+            _originals.enter_context(patch)
         _running_kernels += 1
-    outer, caches_casts = _thread.hidden, torch.is_autocast_cache_enabled()
-    if outer is None:
-        _thread.hidden, _thread.made = {}, {}
+    made: dict[int, Any] = {}
+    _thread.in_kernel, _thread.hidden, _thread.made = True, {}, made
     # torch.compile reads the true flags, so it would share code between kernels and training.
     # It compiles apart for this setting, which belongs to the thread and changes no value.
+    caches_casts = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
-    made = _thread.made if outer is None else {}
     try:
-        with torch.no_grad():
-            result = func()
-        for module in (made := dict(made)).values():
-            if type(module).train is not torch.nn.Module.train:
-                _require_no_own_mode(module)
+        result = func()
+        _thread.made = {}  # The check calls eval, which must not take a module out of made.
+        for module in made.values():
+            _require_no_own_mode(module)
         return result
     finally:
         # A cache may keep these, and hand them to the user.
         for module in made.values():
             module.__dict__["training"] = True
-        _thread.hidden = outer
+        _thread.in_kernel, _thread.hidden, _thread.made = False, {}, {}
         torch.set_autocast_cache_enabled(caches_casts)
         with _lock:
             _running_kernels -= 1
@@ -72,61 +66,59 @@ def evaluate(func: Callable[[], Any]) -> Any:
 
 
 @functools.cache
-def _replacements() -> list[tuple[type, str, Any]]:
+def _patches() -> list[Any]:
+    from unittest.mock import patch
+
     torch = require_torch()
     call_script, is_compiling = torch.ScriptMethod.__call__, torch.compiler.is_compiling
 
     def get_mode(module: Any) -> Any:
         if "training" not in module.__dict__:
             raise AttributeError("training")  # TorchScript's __getattr__ answers instead.
-        training, hidden = module.__dict__["training"], _thread.hidden
-        if hidden is None or not training:
-            return training
-        if is_compiling():
-            return False
-        if id(module) not in hidden:
-            hidden.update((id(part), part) for part in module.modules())
-        return _called_the_kernel(module)
+        if not (_thread.in_kernel and module.__dict__["training"]):
+            return module.__dict__["training"]
+        if not is_compiling() and id(module) not in _thread.hidden:
+            _thread.hidden.update((id(part), part) for part in module.modules())
+        return False
 
     def set_mode(module: Any, training: Any) -> None:
-        if _thread.hidden is not None and "training" not in module.__dict__:
+        if _thread.in_kernel and "training" not in module.__dict__:
             # A new module belongs to the kernel, so it is evaluated in any thread.
-            module.__dict__["training"] = False
-            _thread.made[id(module)] = module
-            return
-        if _thread.hidden is not None and not training:
+            _thread.made[id(module)], training = module, False
+        elif _thread.in_kernel and not training:
             _thread.made.pop(id(module), None)
-        # Code that saves the mode and restores it would otherwise end the owner's training.
-        if training or id(module) not in (_thread.hidden or ()):
-            module.__dict__["training"] = training
-
-    # TorchScript compiles every property of a module that is not marked as unused.
-    mode = property(torch.jit.unused(get_mode), set_mode, lambda m: m.__dict__.pop("training"))
+            if id(module) in _thread.hidden:
+                return  # Code that saves the mode and restores it would end the owner's training.
+        module.__dict__["training"] = training
 
     def call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _thread.hidden is not None:
-            _check_once(method)
+        if _thread.in_kernel:
+            require_recorded_for_evaluation(method)
             if (twin := _evaluating_twin(method.owner)) is not None:
                 method = twin._get_method(method.name)
         return call_script(method, *args, **kwargs)
 
     def get_from_graph(module: Any, name: str) -> Any:
-        if name == "forward" and _thread.hidden is not None:
+        if name == "forward" and _thread.in_kernel:
             # The graphs that torch.compile makes in a kernel may hold deliberate noise.
             held = vars(module)
             if "range_constraints" in held or held.get("_tracer_cls") is torch.fx.Tracer:
-                _check_once(module)
+                require_recorded_for_evaluation(module)
         return object.__getattribute__(module, name)
 
+    # TorchScript compiles every property of a module that is not marked as unused.
+    mode = property(torch.jit.unused(get_mode), set_mode, lambda m: m.__dict__.pop("training"))
     return [
-        (torch.nn.Module, "training", mode),
-        (torch.ScriptMethod, "__call__", call_method),
-        (torch.fx.GraphModule, "__getattribute__", get_from_graph),
+        patch.object(torch.nn.Module, "training", mode, create=True),
+        patch.object(torch.ScriptMethod, "__call__", call_method),
+        patch.object(torch.fx.GraphModule, "__getattribute__", get_from_graph),
     ]
 
 
 def _require_no_own_mode(module: Any) -> None:
     """Refuse a module whose own ``train`` had more to do, such as to merge an adapter."""
+    if type(module).train is require_torch().nn.Module.train:
+        return
     before = dict(vars(module), training=False)
     if any(before.get(name) is not x for name, x in vars(module.eval()).items()):
         message = (
@@ -134,25 +126,6 @@ def _require_no_own_mode(module: Any) -> None:
             "in training mode; call eval() on it where you make it"
         )
         raise with_remedy(ValueError(message))
-
-
-def _called_the_kernel(module: Any) -> bool:
-    """Tell whether the innermost running method of ``module`` lies outside the kernel."""
-    frame: Any = sys._getframe(2)
-    outside = False
-    while frame:
-        code = frame.f_code
-        outside |= code is evaluate.__code__
-        if code.co_argcount and frame.f_locals.get(code.co_varnames[0]) is module:
-            return outside
-        frame = frame.f_back
-    return False
-
-
-def _check_once(recorded: Any) -> None:
-    if recorded not in _checked_graphs:
-        require_recorded_for_evaluation(recorded)
-        _checked_graphs.add(recorded)
 
 
 def _evaluating_twin(script: Any) -> Any:

@@ -6,7 +6,7 @@ branches may have been chosen by it too, so a graph from training mode is refuse
 
 import functools
 import inspect
-import io
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -16,24 +16,15 @@ from daskheat.windows.remedies import with_remedy
 
 #: Stands in a graph's code for ``torch.device``, until the chunk's device is known.
 DEVICE_OF_CHUNK = object()
-
+_checked: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _Call = tuple[str, Mapping[str, Any]]
 
 
-def save_script(script: Any) -> bytes:
-    """Save a TorchScript module or function, unless it was traced in training mode."""
-    require_recorded_for_evaluation(script)
-    require_torch().jit.save(script, file := io.BytesIO())
-    return file.getvalue()
-
-
 def require_recorded_for_evaluation(recorded: Any) -> None:
-    """Refuse an fx module, or a TorchScript module, method or function, from training mode."""
+    """Refuse an fx module, or a TorchScript method or function, from training mode."""
     torch = require_torch()
-    if isinstance(recorded, torch.jit.ScriptModule):
-        if not recorded._c._has_method("forward"):
-            return
-        recorded = recorded._c._get_method("forward")
+    if recorded in _checked:
+        return
     is_fx = isinstance(recorded, torch.fx.GraphModule)
     for name, arguments in _fx_calls(recorded.graph) if is_fx else _script_calls(recorded):
         if _trains(name, arguments):
@@ -43,12 +34,7 @@ def require_recorded_for_evaluation(recorded: Any) -> None:
                 "functional calls training=self.training"
             )
             raise with_remedy(ValueError(message))
-
-
-def reduce_script_method(method: Any) -> tuple[Any, ...]:
-    """Return how to pickle a bound method of a TorchScript module."""
-    require_recorded_for_evaluation(method)
-    return getattr, (require_torch().jit._recursive.wrap_cpp_module(method.owner), method.name)
+    _checked.add(recorded)
 
 
 def reduce_graph_module(module: Any) -> tuple[Any, ...]:
@@ -62,46 +48,34 @@ def reduce_graph_module(module: Any) -> tuple[Any, ...]:
     skipped = {"train", "eval", "meta", "shape_env", "range_constraints", "_graph", "_tracer_cls"}
     state = {name: value for name, value in vars(module).items() if name not in skipped}
     for name in ("_forward_pre_hooks", "_forward_hooks"):
-        # These read the graph, which stays behind.
-        kept = {n: hook for n, hook in state[name].items() if not _is_from_export(hook)}
-        state[name] = type(state[name])(kept)
+        # Export's own hooks read the graph, which stays behind.
+        state[name] = type(state[name])(
+            (number, hook)
+            for number, hook in state[name].items()
+            if not str(getattr(hook, "__module__", "")).startswith("torch.export")
+        )
     state["_modules"] = dict(state["_modules"])
     if guards := state["_modules"].pop("_guards_fn", None):
-        state["_guards_fn"] = _bare(guards.forward)
-    state["forward"] = MethodType(_portable_forward(module), module)
-    if "range_constraints" in vars(module):
-        state["forward"] = functools.partial(_call_checked, state["forward"], _shapes(module.graph))
-    return torch.nn.Module, (), state
-
-
-def _is_from_export(hook: Any) -> bool:
-    return str(getattr(hook, "__module__", "")).startswith("torch.export")
-
-
-def _bare(guards: Any) -> Any:
-    """Return export's checks of the input without their wrapper, which cannot be pickled."""
-    held = inspect.getclosurevars(guards).nonlocals.values()
-    return next((value for value in held if isinstance(value, FunctionType)), guards)
-
-
-def _portable_forward(module: Any) -> FunctionType:
+        # Export's checks of the input are in a wrapper that cannot be pickled.
+        held = inspect.getclosurevars(guards.forward).nonlocals.values()
+        state["_guards_fn"] = next(filter(inspect.isfunction, held), guards.forward)
     module.code  # noqa: B018  A lazy module writes its code only when asked for it.
     forward = type(module).forward
     # The file's name holds a counter, which would give equal modules different keys.
     code = forward.__code__.replace(co_filename="<graph>")
     namespace = forward.__globals__ | {"device": DEVICE_OF_CHUNK}
-    return FunctionType(code, namespace, argdefs=forward.__defaults__)
+    forward = MethodType(FunctionType(code, namespace, argdefs=forward.__defaults__), module)
+    if "range_constraints" in vars(module):
+        examples = (node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder")
+        forward = functools.partial(_call_checked, forward, list(map(_fixed_shape, examples)))
+    return torch.nn.Module, (), state | {"forward": forward}
 
 
-def _shapes(graph: Any) -> list[tuple[int | None, ...] | None]:
-    """Return the shape of each exported input, with ``None`` for what may vary."""
-    examples = [node.meta.get("val") for node in graph.nodes if node.op == "placeholder"]
-    return [
-        tuple(n if isinstance(n, int) else None for n in example.shape)
-        if require_torch().is_tensor(example)
-        else None
-        for example in examples
-    ]
+def _fixed_shape(example: Any) -> tuple[int | None, ...] | None:
+    """Return the shape of an exported input, with ``None`` for what may vary."""
+    if not require_torch().is_tensor(example):
+        return None
+    return tuple(n if isinstance(n, int) else None for n in example.shape)
 
 
 def _call_checked(forward: Any, shapes: Sequence[Any], *args: Any, **kwargs: Any) -> Any:

@@ -16,13 +16,10 @@ import site
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from daskheat.interop.torch.arrays import require_torch
-
-_FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__")
 
 
 class Reach:
@@ -63,7 +60,7 @@ class Reach:
         if issubclass(kind, (*self._leaves, FrameType)) or _package(kind.__module__) == "daskheat":
             return ()
         if kind is FunctionType:
-            held = [*_closure(value).values(), *(getattr(value, a) for a in _FUNCTION_ATTRIBUTES)]
+            held = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
             if not self._is_users(home := value.__globals__.get("__name__")):
                 return held
             return [*held, *map(value.__globals__.get, self._read(value.__code__, home))]
@@ -94,22 +91,25 @@ class Reach:
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         return package in (self._home, "__main__") or not file.startswith(self._libraries)
 
-    def reduce(self, value: Any, usual: Any) -> Any:
+    def reduce(self, value: Any, usual: Callable[[Any], Any]) -> Any:
         """Return how to pickle ``value``: with what it leads to, or else in the ``usual`` way."""
-        on_the_way, by_name = id(value) in self._on_the_way, usual is NotImplemented
+        reduced = usual(value)
+        on_the_way, by_name = id(value) in self._on_the_way, reduced is NotImplemented
         if isinstance(value, ModuleType) and on_the_way:
             return _new_module, (value.__name__,), self._copied(vars(value), self._names)
         if isinstance(value, FunctionType) and on_the_way and by_name:
             code, home = value.__code__, value.__globals__["__name__"]
-            attributes = {name: getattr(value, name) for name in _FUNCTION_ATTRIBUTES}
+            # No name leads to this twin, so cloudpickle gives its whole state, and how to set that.
             copied = self._copied(value.__globals__, self._read(code, home))
-            state = attributes, _closure(value), copied
-            return _new_function, (code, home), state, None, None, _fill_function
+            twin = FunctionType(code, copied, None, value.__defaults__, value.__closure__)
+            twin.__kwdefaults__, twin.__dict__ = value.__kwdefaults__, vars(value)
+            twin.__module__, twin.__qualname__ = value.__module__, value.__qualname__
+            return _new_function, (code, home), *usual(twin)[2:]
         # cloudpickle would load a class that it sends whole over the user's own, in this process.
         needs_own_class = on_the_way or (id(value) in self._classes and not by_name)
         if isinstance(value, type) and needs_own_class and self._can_rebuild(value):
             return _reduce_class(value)
-        return usual
+        return reduced
 
     def _copied(self, namespace: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
         if any((namespace.get("__name__"), name) in self._assigned for name in names):
@@ -126,14 +126,6 @@ def _may_hold(value: Any) -> bool:
 
 def _package(module_name: Any) -> str:
     return str(module_name).partition(".")[0]
-
-
-def _closure(func: FunctionType) -> dict[int, Any]:
-    values = {}
-    for position, cell in enumerate(func.__closure__ or ()):
-        with suppress(ValueError):  # The variable is not set yet.
-            values[position] = cell.cell_contents
-    return values
 
 
 def _reduce_class(cls: type) -> tuple[Any, ...]:
@@ -169,11 +161,3 @@ def _new_module(name: str) -> ModuleType:
 def _new_function(code: CodeType, module_name: str) -> FunctionType:
     namespace = dict(vars(importlib.import_module(module_name)))
     return FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
-
-
-def _fill_function(func: FunctionType, state: tuple[dict[Any, Any], ...]) -> None:
-    attributes, closure, copied = state
-    _set_attributes(func, attributes)
-    for position, value in closure.items():
-        (func.__closure__ or ())[position].cell_contents = value
-    func.__globals__.update(copied)

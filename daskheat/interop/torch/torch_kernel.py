@@ -12,8 +12,8 @@ from daskheat.backends.placeholder import Placeholder, as_placeholders, as_value
 from daskheat.core.adapter import funcname, is_dask_collection, tokenize
 from daskheat.interop.torch.arrays import as_chunk, as_tensor, require_torch
 from daskheat.interop.torch.evaluation import evaluate
-from daskheat.interop.torch.pickling import Pickled
-from daskheat.interop.torch.snapshot import Snapshot, Ticket
+from daskheat.interop.torch.shipping import Shipped
+from daskheat.interop.torch.snapshot import snapshot_of
 from daskheat.windows.arguments import parameters_of
 from daskheat.windows.remedies import advise_cast, with_remedy
 
@@ -72,20 +72,15 @@ def torch_kernel(func: Callable[..., Any]) -> Callable[..., Any]:
     torch = require_torch()
     if isinstance(func, torch.export.ExportedProgram):
         raise TypeError("func is an ExportedProgram, which cannot be called; pass func.module()")
-    pickled = Pickled.of(func)
-    is_module = isinstance(func, torch.nn.Module)
+    snapshot, is_module = snapshot_of(func), isinstance(func, torch.nn.Module)
+    source = Shipped(tokenize(snapshot.contents), snapshot) if snapshot else func
     called = getattr(func, "forward") if is_module else func  # noqa: B009
-    keywords = tuple(name for name in _OFFERED_KEYWORDS if name in _parameters(called))
-    name = type(func).__name__ if is_module else funcname(func)
-    source = Snapshot(pickled) if pickled.holds_torch else func
-    return _Kernel(source, name, keywords)
-
-
-def _parameters(func: Callable[..., Any]) -> list[str]:
-    torch = require_torch()
-    if isinstance(func, torch.jit.ScriptFunction | torch.ScriptMethod):
-        return [argument.name for argument in func.schema.arguments]
-    return list(parameters_of(func))
+    if isinstance(called, torch.jit.ScriptFunction | torch.ScriptMethod):
+        parameters = [argument.name for argument in called.schema.arguments]
+    else:
+        parameters = list(parameters_of(called))
+    keywords = tuple(name for name in _OFFERED_KEYWORDS if name in parameters)
+    return _Kernel(source, type(func).__name__ if is_module else funcname(func), keywords)
 
 
 class _Kernel:
@@ -136,9 +131,10 @@ class _Kernel:
         torch, func = require_torch(), self._source
         args = [_converted(value, dtype) for value in args]
         kwargs = {name: _converted(value, dtype) for name, value in kwargs.items()}
-        if isinstance(func, Snapshot | Ticket):
+        if isinstance(func, Shipped):
             func = func.on(next(filter(torch.is_tensor, (*args, *kwargs.values()))).device)
-        return evaluate(functools.partial(func, *args, **kwargs))
+        with torch.no_grad():
+            return evaluate(functools.partial(func, *args, **kwargs))
 
 
 def _is_array(value: Any) -> bool:

@@ -205,3 +205,16 @@ def test_a_module_that_func_makes_is_evaluated_or_refused():
         dh.torch_kernel(lambda t: OwnFlag()(t))(A)
     for func in (lambda t: OwnFlag().eval()(t), lambda t: FrozenNorm()(t), in_another_thread):
         np.testing.assert_array_equal(dh.torch_kernel(func)(A), A)
+
+
+def test_a_module_that_calls_a_kernel_keeps_its_mode():
+    class Outer(nn.Module):
+        def forward(self, a):
+            return CALL(a, lambda t: nn.Dropout()(t) + self.training) * self.training
+
+    np.testing.assert_array_equal(Outer()(A), A)
+
+
+def test_a_kernel_inside_a_kernel():
+    found = CALL(A, lambda t: ModeFirst()(torch.tensor(CALL(t.numpy(), ModeFirst()))))
+    np.testing.assert_array_equal(found, A)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from daskheat.core.arguments import as_int
-from daskheat.fibers.kernels.table import LARGEST_COORDINATE
+from daskheat.fibers.table import LARGEST_COORDINATE
 from daskheat.indexing.cuts import spans
 
 #: For each rank, the names of its axes.

@@ -6,7 +6,7 @@ import pytest
 import sparse
 
 from daskheat.fibers import Tensor
-from daskheat.fibers.files import format as yaml_format
+from daskheat.fibers.files import writer
 
 DENSE = np.array([[1, 0], [2, 3]])
 A = Tensor.from_array(DENSE, ["M", "K"])
@@ -71,7 +71,7 @@ def test_the_advice_leads_to_a_result(wrong, advice, right, total):
 
 
 def test_a_tensor_too_large_for_a_file_can_be_saved_as_advised(tmp_path, monkeypatch):
-    monkeypatch.setattr(yaml_format, "MOST_BYTES", 20)
+    monkeypatch.setattr(writer, "MOST_BYTES", 20)
     with pytest.raises(ValueError, match=r"sparse\.save_npz\(path, t\.data\.compute\(\)\)"):
         A.to_yaml(tmp_path / "a.yaml")
     sparse.save_npz(tmp_path / "a.npz", A.data.compute())

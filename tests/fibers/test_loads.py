@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskheat.fibers.plan.loads import even_loads
+from daskheat.fibers.loads import even_loads
 
 
 def loads(weights, cuts):

@@ -9,8 +9,7 @@ import sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskheat.fibers import Tensor
-from daskheat.fibers.graph import moves
+from daskheat.fibers import Tensor, moves
 from tests.support.graphs import largest_result, no_compute
 from tests.support.strategies import seeds
 from tests.support.tensors import assert_holds, entries_of

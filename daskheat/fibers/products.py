@@ -1,4 +1,4 @@
-"""Graphs for the product of tensors whose defaults are zero, where only stored pairs count.
+"""The product of tensors whose defaults are zero, where only stored pairs count.
 
 Throughout, the axes ``shared`` of the left operand are the first axes of the right one, and the
 result has the left one's axes and then the rest of the right one's.
@@ -14,12 +14,10 @@ import numpy as np
 
 from daskheat.core.adapter import chunk_size_limit
 from daskheat.core.graph import Graph
-from daskheat.fibers.graph import moves
-from daskheat.fibers.graph.algebra import outer
-from daskheat.fibers.graph.blocks import Blocks, grid_of, tables
-from daskheat.fibers.kernels import algebra as kernels
-from daskheat.fibers.kernels import table
-from daskheat.fibers.plan.boxes import around, count_blocks, overlaps
+from daskheat.fibers import moves, table
+from daskheat.fibers.blocks import Blocks, grid_of
+from daskheat.fibers.boxes import Cuts, around, count_blocks, cut_only
+from daskheat.fibers.table import Entries
 
 
 def multiply_matches(a: Blocks, b: Blocks, shared: Sequence[int]) -> Blocks:
@@ -46,8 +44,14 @@ def _block_by_block(a: Blocks, b: Blocks, shared: Sequence[int]) -> Blocks:
     graph = Graph([a.tables, b.tables], "fiber-product", tuple(shared))
     for block, rest in product(grid_of(a.cuts), grid_of(b.cuts[len(shared) :])):
         operands = a.ref(block), shared, b.ref([*(block[i] for i in shared), *rest])
-        graph.add("fiber-product", block + rest, kernels.multiply_matches, *operands)
-    return outer(graph, "fiber-product", a, b, len(shared), a.default * b.default)
+        graph.add("fiber-product", block + rest, _multiply, *operands)
+    return _result(graph, a, b, b.cuts[len(shared) :])
+
+
+def _result(graph: Graph, a: Blocks, b: Blocks, further: Cuts) -> Blocks:
+    """Return the product's tables, which have a's cuts, and ``further`` ones on b's own axes."""
+    extents, default = a.extents + b.extents[b.ndim - len(further) :], a.default * b.default
+    return a.derived(graph, "fiber-product", a.cuts + further, extents, default=default)
 
 
 def _in_left_grid(a: Blocks, b: Blocks, shared: Sequence[int]) -> Blocks | None:
@@ -64,7 +68,8 @@ def _few_partners(a: Blocks, b: Blocks, shared: Sequence[int]) -> list[list[int]
     """Return the blocks of ``b`` that each block of ``a`` can meet, if they are few."""
     theirs, partners = b.boxes[..., : len(shared)], []
     for box in a.boxes[..., list(shared)]:
-        partners.append(overlaps(theirs, box).tolist())
+        meets = np.maximum(theirs[:, 0], box[0]) <= np.minimum(theirs[:, 1], box[1])
+        partners.append(np.flatnonzero(meets.all(axis=1)).tolist())
         if len(partners[-1]) > 2 * moves.FEW_PER_BLOCK:
             return None
     return partners
@@ -79,12 +84,6 @@ def _outgrows_its_blocks(a: Blocks, b: Blocks, shared: Sequence[int]) -> bool:
     return pairs * pair_bytes > moves.FEW_PER_BLOCK * chunk_size_limit() * count_blocks(a.cuts)
 
 
-def _uncut(graph: Graph, a: Blocks, b: Blocks, shared: Sequence[int]) -> Blocks:
-    """Return the product's tables, which have a's cuts and none on b's own axes."""
-    whole = replace(b, cuts=((),) * b.ndim)
-    return outer(graph, "fiber-product", a, whole, len(shared), a.default * b.default)
-
-
 def _with_partners(
     a: Blocks, b: Blocks, shared: Sequence[int], partners: list[list[int]]
 ) -> Blocks:
@@ -94,11 +93,11 @@ def _with_partners(
     for block, numbers in zip(grid_of(a.cuts), partners, strict=True):
         parts: list[Any] = [theirs[number] for number in numbers]
         arguments = a.ref(block), shared, *(parts or [table.empty(b.ndim, b.default.dtype)])
-        graph.add("fiber-product", block + rest, kernels.multiply_matches, *arguments)
+        graph.add("fiber-product", block + rest, _multiply, *arguments)
     corners = b.boxes[..., len(shared) :]
     reached = np.array([around(corners[n].reshape(2 * len(n), len(rest))) for n in partners])
     known = np.concatenate([a.boxes, reached], axis=2)
-    return replace(_uncut(graph, a, b, shared), known_boxes=known)
+    return replace(_result(graph, a, b, ((),) * len(rest)), known_boxes=known)
 
 
 def _on_request(a: Blocks, b: Blocks, shared: Sequence[int]) -> Blocks:
@@ -107,23 +106,55 @@ def _on_request(a: Blocks, b: Blocks, shared: Sequence[int]) -> Blocks:
     Sending a's entries there instead would form all pairs of a busy coordinate in one task.
     """
     askers, rest = count_blocks(a.cuts), (0,) * (b.ndim - len(shared))
-    by_asker = (tuple(range(1, askers)), *((),) * b.ndim)
+    by_asker = cut_only(0, range(1, askers), 1 + b.ndim)
     graph = Graph([a.tables], "ask", tuple(shared))
     for asker, ref in enumerate(a.refs()):
-        graph.add("fiber-ask", (asker, *(0 for _ in shared)), kernels.ask, ref, shared, asker)
+        graph.add("fiber-ask", (asker, *(0 for _ in shared)), _ask, ref, shared, asker)
     cuts, extents = by_asker[: 1 + len(shared)], (askers, *b.extents)
-    asked = Blocks(tables(graph, "fiber-ask", cuts), cuts, extents[: len(cuts)], np.False_)
+    asked = a.derived(graph, "fiber-ask", cuts, extents[: len(cuts)], default=np.False_)
     asked = moves.recut(asked, ((), *b.cuts[: len(shared)]))
 
     graph, cuts = Graph([asked.tables, b.tables], "answer"), ((), *b.cuts)
     for block, question, ref in zip(grid_of(cuts), asked.refs(), b.refs(), strict=True):
-        graph.add("fiber-answer", block, kernels.answer, question, ref)
-    answers = moves.recut(
-        Blocks(tables(graph, "fiber-answer", cuts), cuts, extents, b.default), by_asker
-    )
+        graph.add("fiber-answer", block, _answer, question, ref)
+    answers = moves.recut(b.derived(graph, "fiber-answer", cuts, extents), by_asker)
 
     graph = Graph([a.tables, answers.tables], "on request", tuple(shared))
     for block, ref in zip(grid_of(a.cuts), answers.refs(), strict=True):
         operands = a.ref(block), shared, ref
-        graph.add("fiber-product", block + rest, kernels.multiply_answers, *operands)
-    return _uncut(graph, a, b, shared)
+        graph.add("fiber-product", block + rest, _multiply_answers, *operands)
+    return _result(graph, a, b, ((),) * len(rest))
+
+
+def _matches(a: Entries, b: Entries, shared: Sequence[int]) -> tuple[np.ndarray, ...]:
+    """Return the coordinates of the pairs that agree on ``shared``, and where they are in both."""
+    left, right = table.joint_keys(a.coords[list(shared)], b.coords[: len(shared)])
+    first = np.searchsorted(right, left)
+    matches = np.searchsorted(right, left, side="right") - first
+    of_a = np.repeat(np.arange(len(left)), matches)
+    of_b = first[of_a] + table.places_in_runs(matches)
+    return np.concatenate([a.coords[:, of_a], b.coords[len(shared) :, of_b]]), of_a, of_b
+
+
+def _multiply(a: Entries, shared: Sequence[int], *parts: Entries) -> Entries:
+    """Multiply the pairs that agree on a's axes ``shared``, which come first in ``parts``."""
+    b = parts[0] if len(parts) == 1 else table.merge(*parts)
+    coords, of_a, of_b = _matches(a, b, shared)
+    return table.without(Entries(coords, a.values[of_a] * b.values[of_b]), 0)
+
+
+def _ask(a: Entries, shared: Sequence[int], asker: int) -> Entries:
+    """Return a's distinct coordinates on ``shared``, after a first axis that is ``asker``."""
+    wanted = table.count(a, shared, bool)
+    return Entries(np.insert(wanted.coords, 0, asker, axis=0), wanted.values)
+
+
+def _answer(asked: Entries, b: Entries) -> Entries:
+    """Return a copy of b's entries for each asker that wants them, with the asker as first axis."""
+    coords, _, of_b = _matches(asked, b, range(1, len(asked.coords)))
+    return Entries(coords, b.values[of_b])
+
+
+def _multiply_answers(a: Entries, shared: Sequence[int], answers: Entries) -> Entries:
+    """Multiply ``a`` by the entries that it asked for."""
+    return _multiply(a, shared, Entries(answers.coords[1:], answers.values))

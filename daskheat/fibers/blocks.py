@@ -9,14 +9,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import sparse
 
 from daskheat.core.adapter import Array, Results, TaskRef, block_of, with_meta
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import in_kind
-from daskheat.fibers.kernels import table
-from daskheat.fibers.kernels.formats import as_coo, values_as_coo
-from daskheat.fibers.kernels.table import LARGEST_COORDINATE
-from daskheat.fibers.plan.boxes import Boxes, Cuts, cells, count_blocks, hull
+from daskheat.fibers import table
+from daskheat.fibers.boxes import Boxes, Cuts, cells, count_blocks
+from daskheat.fibers.table import LARGEST_COORDINATE, Entries
 from daskheat.indexing.trees import reduce_tree
 
 Block = tuple[int, ...]
@@ -46,6 +46,8 @@ class Blocks:
     extents: tuple[int, ...]
     #: What is not stored, as a NumPy scalar of the values' dtype.
     default: Any
+    #: Whether the extents are the tensor's declared shape.
+    declared: bool = False
     #: Whether coordinates may be negative, as after a relative split with a halo.
     signed: bool = False
     #: For each block, bounds on its entries, where the data was seen. Never wrong, at most loose.
@@ -90,7 +92,8 @@ class Blocks:
             graph.add(label, block, func, *(x.ref(block) for x in operands), *args)
         known = self.known_boxes
         if other is not None and known is not None:
-            known = hull(known, other.boxes)
+            both = np.stack([known, other.boxes])
+            known = np.stack([both[:, :, 0].min(axis=0), both[:, :, 1].max(axis=0)], axis=1)
         return self.from_tasks(graph, label, self.cuts, known_boxes=known)
 
     def tally(
@@ -114,9 +117,22 @@ class Blocks:
         """Return a copy with ``changes``, whose tables are the tasks called ``label``."""
         return replace(self, tables=tables(graph, label, cuts), cuts=cuts, **changes)
 
-    def compute(self) -> tuple[Any, ...]:
-        """Return every block's result."""
-        return tuple(self.tables.compute())
+    def derived(
+        self, graph: Graph, label: str, cuts: Cuts, extents: Sequence[int], **changes: Any
+    ) -> "Blocks":
+        """Like `from_tasks`, for a result with other entries, of which nothing is known."""
+        unknown = {"known_boxes": None, "expected_entries": None, "extents": tuple(extents)}
+        return self.from_tasks(graph, label, cuts, **unknown | changes)
+
+    def compute_each(self, label: str, func: Callable[..., Any], *args: Any) -> Any:
+        """Compute ``func(table, *args)`` of every block."""
+        return self.map(label, func, *args).tables.compute()
+
+    def shape(self) -> tuple[int, ...]:
+        """Return the declared extents, or else compute each largest coordinate plus 1."""
+        if self.declared:
+            return self.extents
+        return tuple(np.max(self.compute_each("fiber-extents", table.extents_of), 0).tolist())
 
     def transpose(self, axes: Sequence[int]) -> "Blocks":
         """Reorder the axes."""
@@ -139,16 +155,34 @@ class Blocks:
         chunks: list[Sequence[float]]
         if self.signed or math.prod(max(1, n) for n in self.extents) > LARGEST_COORDINATE:
             for i, block in enumerate(grid_of(self.cuts)):
-                graph.add("fiber-data", (i,), values_as_coo, self.ref(block), self.default)
+                graph.add("fiber-data", (i,), _values_as_coo, self.ref(block), self.default)
             chunks = [(np.nan,) * count_blocks(self.cuts)]
         else:
             ranges = list(map(self.ranges, range(self.ndim)))
             for block, box in zip(grid_of(self.cuts), product(*ranges), strict=True):
-                graph.add("fiber-data", block, as_coo, self.ref(block), box, self.default)
+                graph.add("fiber-data", block, _as_coo, self.ref(block), box, self.default)
             chunks = [list(map(len, runs)) for runs in ranges]
         array = graph.array("fiber-data", chunks, np.empty(0, self.default.dtype))
         # Dask would slice a sparse meta, which compiles for seconds and resets a 0-D fill value.
         nothing = table.empty(array.ndim, array.dtype)
-        meta = as_coo(nothing, [range(0)] * array.ndim, self.default)
+        meta = _as_coo(nothing, [range(0)] * array.ndim, self.default)
         data: Array = in_kind(with_meta(array, meta), self.tables.kind)
         return data
+
+
+def _as_coo(entries: Entries, box: Sequence[range], default: Any) -> sparse.COO:
+    """Return the block of a tensor that covers ``box``."""
+    if not box:
+        return sparse.COO.from_numpy(np.append(entries.values, default)[0, ...], fill_value=default)
+    origin = np.array([[run.start] for run in box], np.int64)
+    coords = entries.coords - origin if origin.any() else entries.coords
+    shape = tuple(map(len, box))
+    return sparse.COO(
+        coords, entries.values, shape, has_duplicates=False, sorted=True, fill_value=default
+    )
+
+
+def _values_as_coo(entries: Entries, default: Any) -> sparse.COO:
+    """Return a vector of the stored values."""
+    count = len(entries.values)
+    return _as_coo(Entries(np.arange(count)[None], entries.values), [range(count)], default)

@@ -1,16 +1,20 @@
-"""Graphs that move entries to another grid, and the choice of one grid for two tensors."""
+"""Moving entries to another grid, and the choice of one grid for two tensors."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, product
 from operator import getitem
+from typing import Any
+
+import numpy as np
 
 from daskheat.core.adapter import inline
 from daskheat.core.graph import Graph
-from daskheat.fibers.graph.blocks import Blocks, grid_of
-from daskheat.fibers.kernels import table
-from daskheat.fibers.plan.boxes import Cuts, count_blocks, count_pieces, crowding, reach, regroup
+from daskheat.fibers import table
+from daskheat.fibers.blocks import Blocks, grid_of
+from daskheat.fibers.boxes import Cuts, count_blocks, crowding, reach, regroup
+from daskheat.fibers.table import Entries
 from daskheat.indexing.cuts import ceil_div
 
 #: A graph counts as small while it has at most this many pieces, or new blocks, for each block.
@@ -29,7 +33,7 @@ def recut(blocks: Blocks, cuts: Cuts) -> Blocks:
 def shuffle(blocks: Blocks, cuts: Cuts) -> Blocks:
     """Move the entries from wherever their boxes allow them to be to the grid of ``cuts``."""
     few = max(_FEW_PIECES, FEW_PER_BLOCK * (count_blocks(blocks.cuts) + count_blocks(cuts)))
-    if count_pieces(blocks.boxes, cuts) <= few:
+    if reach(blocks.boxes, cuts)[1].prod(axis=1).sum() <= few:
         graph, known = _in_pieces(blocks, cuts), regroup(blocks.boxes, cuts)
     else:
         graph, known = _in_rounds(blocks, cuts), None
@@ -48,8 +52,8 @@ def _in_pieces(blocks: Blocks, cuts: Cuts) -> Graph:
         if len(targets) == 1:
             pieces[targets[0]].append(blocks.ref(block))
         elif targets:
-            inner = [own[run.start : run.stop - 1] for own, run in zip(cuts, runs, strict=True)]
-            dealt = graph.add("fiber-deal", block, table.deal, blocks.ref(block), inner)
+            inner = tuple(own[r.start : r.stop - 1] for own, r in zip(cuts, runs, strict=True))
+            dealt = graph.add("fiber-deal", block, deal, blocks.ref(block), inner)
             for i, target in enumerate(targets):
                 pieces[target].append(graph.add("fiber-piece", (*block, i), getitem, dealt, i))
     nothing = table.empty(blocks.ndim, blocks.default.dtype)
@@ -72,7 +76,7 @@ def _in_rounds(blocks: Blocks, cuts: Cuts) -> Graph:
     graph = Graph([blocks.tables], "rounds", cuts)
     grid, unit = graph.constant("fiber-cuts", cuts), base ** (rounds - 1)
     first_round = [
-        graph.add("fiber-deal", (lane,), table.deal_digit, ref, grid, unit, base)
+        graph.add("fiber-deal", (lane,), deal, ref, grid, unit, base)
         for lane, ref in enumerate(blocks.refs())
     ]
     # For each run, its lanes' tasks.
@@ -82,22 +86,44 @@ def _in_rounds(blocks: Blocks, cuts: Cuts) -> Graph:
         for run in range(ceil_div(targets, unit)):
             held.append([])
             for lane in range(min(sources, unit)):
-                joined = inline(table.collect, run % base, *before[run // base][lane::unit])
-                task = table.deal_digit, joined, grid, unit // base, base
+                joined = inline(_collect, run % base, *before[run // base][lane::unit])
+                task = deal, joined, grid, unit // base, base
                 held[run].append(graph.add("fiber-pass", (unit, run, lane), *task))
         unit //= base
     for number, block in enumerate(grid_of(cuts)):
-        graph.add("fiber-move", block, table.collect, number % base, *held[number // base])
+        graph.add("fiber-move", block, _collect, number % base, *held[number // base])
     return graph
+
+
+def deal(entries: Entries, cuts: Cuts, unit: int = 1, base: int | None = None) -> list[Entries]:
+    """Cut a table into the blocks of a grid, in row-major order.
+
+    With a ``base``, cut it by one digit of the blocks' numbers: the one that is worth ``unit``.
+    """
+    owners = np.zeros(len(entries.values), np.intp)
+    for axis, inner in zip(entries.coords, cuts, strict=True):
+        if inner:
+            owners = owners * (len(inner) + 1) + np.searchsorted(inner, axis, side="right")
+    hands = base or count_blocks(cuts)
+    if base:
+        owners = owners // unit % base
+    order = np.argsort(owners.astype(np.min_scalar_type(hands)), kind="stable")
+    ends = np.bincount(owners, minlength=hands).cumsum()
+    return [entries.take(which) for which in np.split(order, ends[:-1])]
+
+
+def _collect(digit: int, *dealt: Sequence[Entries]) -> Entries:
+    """Join the tables that were dealt to ``digit``."""
+    return table.merge(*(hand[digit] for hand in dealt))
 
 
 def with_common_bounds(a: Blocks, b: Blocks, shared: Sequence[int]) -> tuple[Blocks, Blocks]:
     """Give a's axes ``shared``, and b's first axes, the extents and the signs of both."""
-    left, right, signed = list(a.extents), list(b.extents), a.signed or b.signed
+    left, right = list(a.extents), list(b.extents)
     for j, i in enumerate(shared):
         left[i] = right[j] = max(left[i], right[j])
-    a = replace(a, extents=tuple(left), signed=signed)
-    return a, replace(b, extents=tuple(right), signed=signed)
+    both: dict[str, Any] = {"declared": a.declared and b.declared, "signed": a.signed or b.signed}
+    return replace(a, extents=tuple(left), **both), replace(b, extents=tuple(right), **both)
 
 
 def common_cuts(a: Blocks, b: Blocks, shared: Sequence[int]) -> tuple[Cuts, Cuts]:

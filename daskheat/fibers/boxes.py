@@ -1,17 +1,23 @@
 """Bounding boxes of blocks, which tell without any data which blocks can meet."""
 
 import math
+from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
 
-from daskheat.fibers.kernels.table import GREATEST, LEAST, places_in_runs
+from daskheat.fibers.table import GREATEST, LEAST, places_in_runs
 
 #: For each axis, the coordinates at which a new block begins. The outer blocks are open-ended.
 Cuts = tuple[tuple[int, ...], ...]
 #: ``boxes[i, 0]`` and ``boxes[i, 1]`` are the least and the greatest coordinates that block ``i``
 #: may hold, in row-major order. A block is empty if they are the wrong way round on any axis.
 Boxes = np.ndarray
+
+
+def cut_only(axis: int, inner: Iterable[int], ndim: int) -> Cuts:
+    """Return the grid that is cut along one axis."""
+    return tuple(tuple(map(int, inner)) if a == axis else () for a in range(ndim))
 
 
 def count_blocks(cuts: Cuts) -> int:
@@ -31,17 +37,6 @@ def around(points: np.ndarray) -> np.ndarray:
     return np.array([points.min(axis=0, initial=GREATEST), points.max(axis=0, initial=LEAST)])
 
 
-def hull(a: Boxes, b: Boxes) -> Boxes:
-    """Return the box around each pair."""
-    return np.stack([np.minimum(a[:, 0], b[:, 0]), np.maximum(a[:, 1], b[:, 1])], axis=1)
-
-
-def overlaps(boxes: Boxes, box: np.ndarray) -> np.ndarray:
-    """Return which of ``boxes`` have a point in common with ``box``."""
-    common = np.maximum(boxes[:, 0], box[0]) <= np.minimum(boxes[:, 1], box[1])
-    return np.flatnonzero(common.all(axis=1))
-
-
 def reach(boxes: Boxes, cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
     """Return, for each box and axis, the first block of a grid that it meets, and how many."""
     ends = np.empty_like(boxes)
@@ -50,25 +45,15 @@ def reach(boxes: Boxes, cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
     return ends[:, 0], np.where(boxes[:, 0] <= boxes[:, 1], ends[:, 1] - ends[:, 0] + 1, 0)
 
 
-def count_pieces(boxes: Boxes, cuts: Cuts) -> int:
-    """Return into how many pieces a grid cuts the boxes."""
-    return int(reach(boxes, cuts)[1].prod(axis=1).sum())
-
-
-def pieces(boxes: Boxes, cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
-    """Return the box and the block of each such piece, ordered by box and then by block."""
+def regroup(boxes: Boxes, cuts: Cuts) -> Boxes:
+    """Return the boxes of a grid's blocks, once they hold what ``boxes`` held."""
     firsts, counts = reach(boxes, cuts)
+    # The box and the block of each piece into which the grid cuts the boxes.
     sources, targets = np.arange(len(boxes)), np.zeros(len(boxes), np.int64)
     for axis, inner in enumerate(cuts):
         copies = counts[sources, axis]
         sources, targets = sources.repeat(copies), targets.repeat(copies)
         targets = targets * (len(inner) + 1) + firsts[sources, axis] + places_in_runs(copies)
-    return sources, targets
-
-
-def regroup(boxes: Boxes, cuts: Cuts) -> Boxes:
-    """Return the boxes of a grid's blocks, once they hold what ``boxes`` held."""
-    sources, targets = pieces(boxes, cuts)
     limits = cells(cuts)
     result = np.empty_like(limits)
     result[:, 0], result[:, 1] = GREATEST, LEAST

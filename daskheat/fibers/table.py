@@ -1,10 +1,9 @@
-"""A block's entries as a sorted table, and ways to order, group and move its rows.
+"""A block's entries as a sorted table, and ways to order, match and group its rows.
 
 A table has no shape, so it holds tensors whose extents multiply to more than the 2⁶³ at
 which ``sparse.COO`` stops.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -70,6 +69,14 @@ def find(wanted: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return found, places[found]
 
 
+def values_at(coords: np.ndarray, entries: Entries, default: Any) -> np.ndarray:
+    """Look up the value at each of ``coords``."""
+    values = np.full(coords.shape[1], default, entries.values.dtype)
+    found, where = find(coords, entries.coords)
+    values[found] = entries.values[where]
+    return values
+
+
 def run_starts(coords: np.ndarray) -> np.ndarray:
     """Return where each run of equal coordinates begins."""
     is_start = np.ones(coords.shape[1], bool)
@@ -126,51 +133,6 @@ def without(entries: Entries, default: Any) -> Entries:
     """Drop the entries that equal ``default``."""
     kept = differs(entries.values, default)
     return entries if kept.all() else entries.take(np.flatnonzero(kept))
-
-
-def owners_of(entries: Entries, cuts: Sequence[Sequence[int]]) -> np.ndarray:
-    """Return each entry's block, counted in row-major order, in the grid of ``cuts``."""
-    owners = np.zeros(len(entries.values), np.intp)
-    for axis, inner in zip(entries.coords, cuts, strict=True):
-        if inner:
-            owners = owners * (len(inner) + 1) + np.searchsorted(inner, axis, side="right")
-    return owners
-
-
-def by_owner(entries: Entries, owners: np.ndarray, count: int) -> list[Entries]:
-    """Return the table of each owner from 0 to ``count - 1``."""
-    order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
-    ends = np.bincount(owners, minlength=count).cumsum()
-    return [entries.take(which) for which in np.split(order, ends[:-1])]
-
-
-def deal(entries: Entries, cuts: Sequence[Sequence[int]]) -> list[Entries]:
-    """Cut a table at these coordinates of each axis; return the blocks in row-major order."""
-    return by_owner(entries, owners_of(entries, cuts), math.prod(len(inner) + 1 for inner in cuts))
-
-
-def collect(digit: int, *dealt: Sequence[Entries]) -> Entries:
-    """Join the tables that were dealt to ``digit``."""
-    return merge(*(hand[digit] for hand in dealt))
-
-
-def deal_digit(
-    entries: Entries, cuts: Sequence[Sequence[int]], unit: int, base: int
-) -> list[Entries]:
-    """Cut a table by one digit of its entries' block numbers: the one that is worth ``unit``."""
-    return by_owner(entries, owners_of(entries, cuts) // unit % base, base)
-
-
-def strip_boxes(entries: Entries, axis: int, count: int) -> np.ndarray:
-    """Cut a table along ``axis`` into at most ``count`` strips, and bound each.
-
-    The result's ``[i, 0]`` are the least coordinates of strip ``i``, and ``[i, 1]`` the greatest.
-    """
-    coords, size = entries.coords, len(entries.values)
-    if axis:
-        coords = coords.take(np.argsort(coords[axis]), axis=1)
-    starts = np.arange(0, size, size // count + 1)
-    return np.stack([end.reduceat(coords, starts, axis=1).T for end in (np.minimum, np.maximum)], 1)
 
 
 def extents_of(entries: Entries) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""`Tensor` and its methods."""

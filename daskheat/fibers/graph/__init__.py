@@ -1,1 +1,0 @@
-"""The task graphs of tensor operations."""

@@ -1,1 +1,0 @@
-"""What one task does to tables of entries."""

@@ -1,1 +1,0 @@
-"""Which blocks may hold which coordinates, and even loads."""

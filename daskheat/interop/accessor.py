@@ -5,31 +5,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from daskheat import linalg
 from daskheat.cluster.placement import place
 from daskheat.core.adapter import Array
 from daskheat.core.kinds import array_classes
 from daskheat.interop.devices import to_cpu, to_gpu
 from daskheat.interop.torch.arrays import to_torch
-from daskheat.linalg import (
-    cholesky,
-    cholesky_factor,
-    det,
-    eigh,
-    eigvalsh,
-    gram,
-    inv,
-    lstsq,
-    lu_factor,
-    matmul,
-    polar,
-    qr,
-    qr_factor,
-    regress,
-    slogdet,
-    solve,
-    solve_triangular,
-    svd,
-)
 from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.windows.blend import blend_windows
 from daskheat.windows.fold import fold
@@ -42,17 +23,17 @@ from daskheat.windows.unfold import unfold
 Result = TypeVar("Result")
 
 
-def _method(function: Callable[..., Result], position: int = 0) -> Callable[..., Result]:
-    """Return a method that passes the accessor's array as the argument at ``position``."""
+def as_method(function: Callable[..., Result], position: int = 0) -> Callable[..., Result]:
+    """Return a method that passes the accessor's ``_data`` as the argument at ``position``."""
     signature = inspect.signature(function)
     parameters = list(signature.parameters.values())
     subject = parameters.pop(position).name
 
     @functools.wraps(function)
-    def method(self: "HeatAccessor", /, *args: Any, **kwargs: Any) -> Result:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Result:
         if len(args) < position:
-            return function(*args, **{subject: self._array}, **kwargs)
-        return function(*args[:position], self._array, *args[position:], **kwargs)
+            return function(*args, **{subject: self._data}, **kwargs)
+        return function(*args[:position], self._data, *args[position:], **kwargs)
 
     receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     method.__signature__ = signature.replace(parameters=[receiver, *parameters])  # type: ignore[attr-defined]
@@ -70,49 +51,49 @@ class HeatAccessor:
     """
 
     def __init__(self, array: Array) -> None:
-        self._array = array
+        self._data = array
 
     def __repr__(self) -> str:
         methods = ", ".join(name for name in dir(self) if not name.startswith("_"))
-        return f"<daskheat methods of {self._array.name}: {methods}>"
+        return f"<daskheat methods of {self._data.name}: {methods}>"
 
     # One line a function. Give the position of the array where it does not come first.
-    balance = _method(balance)
-    blend_windows = _method(blend_windows, position=1)
-    cholesky = _method(cholesky)
-    cholesky_factor = _method(cholesky_factor)
-    det = _method(det)
-    eigh = _method(eigh)
-    eigvalsh = _method(eigvalsh)
-    fold = _method(fold)
-    gram = _method(gram)
-    halo = _method(halo)
-    inv = _method(inv)
-    lshape_map = _method(lshape_map)
-    lstsq = _method(lstsq)
-    lu_factor = _method(lu_factor)
-    map_windows = _method(map_windows, position=1)
-    matmul = _method(matmul)
-    place = _method(place)
-    polar = _method(polar)
-    qr = _method(qr)
-    qr_factor = _method(qr_factor)
-    redistribute = _method(redistribute)
-    reduce_windows = _method(reduce_windows)
-    regress = _method(regress)
-    resplit = _method(resplit)
-    rolling = _method(rolling)
-    slogdet = _method(slogdet)
-    solve = _method(solve)
-    solve_triangular = _method(solve_triangular)
-    split_axis = _method(split_axis)
-    stencil = _method(stencil, position=1)
-    svd = _method(svd)
-    to_cpu = _method(to_cpu)
-    to_gpu = _method(to_gpu)
-    to_torch = _method(to_torch)
-    trim = _method(trim)
-    unfold = _method(unfold)
+    balance = as_method(balance)
+    blend_windows = as_method(blend_windows, position=1)
+    cholesky = as_method(linalg.cholesky)
+    cholesky_factor = as_method(linalg.cholesky_factor)
+    det = as_method(linalg.det)
+    eigh = as_method(linalg.eigh)
+    eigvalsh = as_method(linalg.eigvalsh)
+    fold = as_method(fold)
+    gram = as_method(linalg.gram)
+    halo = as_method(halo)
+    inv = as_method(linalg.inv)
+    lshape_map = as_method(lshape_map)
+    lstsq = as_method(linalg.lstsq)
+    lu_factor = as_method(linalg.lu_factor)
+    map_windows = as_method(map_windows, position=1)
+    matmul = as_method(linalg.matmul)
+    place = as_method(place)
+    polar = as_method(linalg.polar)
+    qr = as_method(linalg.qr)
+    qr_factor = as_method(linalg.qr_factor)
+    redistribute = as_method(redistribute)
+    reduce_windows = as_method(reduce_windows)
+    regress = as_method(linalg.regress)
+    resplit = as_method(resplit)
+    rolling = as_method(rolling)
+    slogdet = as_method(linalg.slogdet)
+    solve = as_method(linalg.solve)
+    solve_triangular = as_method(linalg.solve_triangular)
+    split_axis = as_method(split_axis)
+    stencil = as_method(stencil, position=1)
+    svd = as_method(linalg.svd)
+    to_cpu = as_method(to_cpu)
+    to_gpu = as_method(to_gpu)
+    to_torch = as_method(to_torch)
+    trim = as_method(trim)
+    unfold = as_method(unfold)
 
 
 def register() -> None:

@@ -4,7 +4,7 @@ import dask.array as da
 import pytest
 
 import daskheat as dh
-from daskheat.interop.accessor import HeatAccessor, _method
+from daskheat.interop.accessor import HeatAccessor, as_method
 
 X = da.ones((6, 4), chunks=(2, 4))
 METHODS = [name for name in dir(X.heat) if not name.startswith("_")]
@@ -34,7 +34,7 @@ def test_the_array_need_not_come_first():
         return func, x.name, depth, steps
 
     class Extended(HeatAccessor):
-        method = _method(apply, position=1)
+        method = as_method(apply, position=1)
 
     method = Extended(X).method
     assert str(inspect.signature(method)) == "(func, depth=0, *, steps=1)"

@@ -6,24 +6,19 @@ from typing import Any
 import xarray as xr
 
 from daskheat.core.kinds import keeps_kind
-from daskheat.interop.xarray.labels import (
-    as_dims,
-    coords_on,
-    labelled,
-    lazy_data,
-)
+from daskheat.interop.xarray.labels import as_dims, coords_on, labelled, lazy_data, require_known
 from daskheat.interop.xarray.stencils import by_axis
 from daskheat.interop.xarray.windows import (
     as_core_dims,
     as_out_dims,
     coords_after,
     for_each,
-    require_known,
     window_dims,
     windowed_dims,
 )
-from daskheat.windows.blend import blend_windows, layout_of
-from daskheat.windows.fold import fold
+from daskheat.windows.blend import blend_windows as blend_by_axis
+from daskheat.windows.blend import layout_of
+from daskheat.windows.fold import fold as fold_by_axis
 
 
 def bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]) -> Any:
@@ -41,151 +36,145 @@ def bare_weights(weights: Any, dims: Sequence[Hashable], own: Sequence[Hashable]
     )
 
 
-class ArrayBlending:
-    """Putting a DataArray's windows together."""
+@keeps_kind
+def fold(
+    array: xr.DataArray,
+    dim: Any,
+    step: Any = 1,
+    *,
+    window_dim: Any = None,
+    length: Any = None,
+    op: str = "sum",
+    fill_value: complex = 0,
+    cover: bool = False,
+    weights: Any = None,
+    chunks: Any = None,
+) -> xr.DataArray:
+    """Add windows up where they overlap: the adjoint of `unfold`.
 
-    _data: Any
+    Coordinates along ``dim`` label windows, not cells, so they are dropped.
 
-    @keeps_kind
-    def fold(
-        self,
-        dim: Any,
-        step: Any = 1,
-        *,
-        window_dim: Any = None,
-        length: Any = None,
-        op: str = "sum",
-        fill_value: complex = 0,
-        cover: bool = False,
-        weights: Any = None,
-        chunks: Any = None,
-    ) -> xr.DataArray:
-        """Add windows up where they overlap: the adjoint of `unfold`.
+    Parameters
+    ----------
+    dim : name or sequence of names
+        The dimensions that count windows. They then count cells.
+    step, length : int or dict by name
+        The distance between the windows' starts, and the result's length.
+    window_dim : name or dict by name, optional
+        The windows' own dimensions, wherever they are; by default ``"<dim>_window"``.
+    weights : str, array_like, xarray.DataArray or dict by name, optional
+        A DataArray lies along the windows' own dimensions. A dict has a 1-D array or a name
+        for some of ``dim``, and leaves the others flat.
+    chunks : int or dict by name, optional
+        The result's chunks.
 
-        Coordinates along ``dim`` label windows, not cells, so they are dropped.
+    See Also
+    --------
+    daskheat.fold : Describes all the arguments.
 
-        Parameters
-        ----------
-        dim : name or sequence of names
-            The dimensions that count windows. They then count cells.
-        step, length : int or dict by name
-            The distance between the windows' starts, and the result's length.
-        window_dim : name or dict by name, optional
-            The windows' own dimensions, wherever they are; by default ``"<dim>_window"``.
-        weights : str, array_like, xarray.DataArray or dict by name, optional
-            A DataArray lies along the windows' own dimensions. A dict has a 1-D array or a name
-            for some of ``dim``, and leaves the others flat.
-        chunks : int or dict by name, optional
-            The result's chunks.
+    Examples
+    --------
+    >>> import daskheat.xarray, xarray as xr
+    >>> windows = xr.DataArray([1, 2, 3, 4], dims="t").heat.unfold("t", 3)
+    >>> windows.heat.fold("t").values
+    array([1, 4, 6, 4])
+    """
+    dims = windowed_dims(array, dim)
+    own = as_dims(array, window_dims(dims, window_dim), "window_dim")
+    if set(own) & set(dims):
+        raise ValueError(f"window_dim must name none of dim, {dims}, got {window_dim!r}")
+    require_known(array, own, "array")
+    outer = [name for name in array.dims if name not in own]
+    if isinstance(chunks, Mapping):
+        if not set(chunks) <= set(outer):
+            raise ValueError(f"chunks must have keys among {outer}, got {chunks!r}")
+        chunks = {outer.index(name): entry for name, entry in chunks.items()}
+    data = fold_by_axis(
+        lazy_data(array).transpose(array.get_axis_num(outer + own)),
+        [outer.index(name) for name in dims],
+        for_each(dims, step, "step", 1),
+        length=None if length is None else for_each(dims, length, "length"),
+        op=op,
+        fill_value=fill_value,
+        cover=cover,
+        weights=bare_weights(weights, dims, own),
+        chunks=chunks,
+    )
+    coords = coords_on(array, set(outer) - set(dims))
+    return labelled(data, outer, coords, array.name, array.attrs)
 
-        See Also
-        --------
-        daskheat.fold : Describes all the arguments.
 
-        Examples
-        --------
-        >>> import daskheat.xarray, xarray as xr
-        >>> windows = xr.DataArray([1, 2, 3, 4], dims="t").heat.unfold("t", 3)
-        >>> windows.heat.fold("t").values
-        array([1, 4, 6, 4])
-        """
-        array = self._data
-        dims = windowed_dims(array, dim)
-        own = as_dims(array, window_dims(dims, window_dim), "window_dim")
-        if set(own) & set(dims):
-            raise ValueError(f"window_dim must name none of dim, {dims}, got {window_dim!r}")
-        require_known(array, dims + own, "array")
-        outer = [name for name in array.dims if name not in own]
-        if isinstance(chunks, Mapping):
-            if not set(chunks) <= set(outer):
-                raise ValueError(f"chunks must have keys among {outer}, got {chunks!r}")
-            chunks = {outer.index(name): entry for name, entry in chunks.items()}
-        data = fold(
-            lazy_data(array).transpose(array.get_axis_num(outer + own)),
-            [outer.index(name) for name in dims],
-            for_each(dims, step, "step", 1),
-            length=None if length is None else for_each(dims, length, "length"),
-            op=op,
-            fill_value=fill_value,
-            cover=cover,
-            weights=bare_weights(weights, dims, own),
-            chunks=chunks,
+@keeps_kind
+def blend_windows(
+    array: xr.DataArray,
+    /,
+    func: Callable[..., Any],
+    dim: Any,
+    size: Any,
+    step: Any,
+    *,
+    weights: Any = "hann",
+    core_dims: Any = (),
+    out_dims: Any = None,
+    boundary: Any = "reflect",
+    **kwargs: Any,
+) -> xr.DataArray:
+    """Apply ``func`` to overlapping patches, and blend its outputs by weighted mean.
+
+    Dimensions that keep their name and length keep their order, chunks and coordinates.
+
+    Parameters
+    ----------
+    func : callable
+        Maps a bare array ``(batch, *core, *window)`` to one ``(batch, *out, *window)``.
+    dim : name or sequence of names
+        The dimensions of a patch, in the order that ``func`` takes them.
+    size, step, boundary
+        One value, or a dict by name.
+    weights : str, array_like, xarray.DataArray or dict by name, optional
+        As for `fold`. A DataArray may also lie along ``dim``.
+    core_dims : name or sequence of names, optional
+        Dimensions that come whole with each patch.
+    out_dims : name, sequence of names or dict of lengths by name, optional
+        Those that ``func`` returns in their place; by default the same.
+    **kwargs
+        ``out_shape``, ``dtype`` and ``batch_size``; the rest goes to ``func``.
+
+    See Also
+    --------
+    daskheat.blend_windows : Describes all the arguments.
+
+    Examples
+    --------
+    >>> import daskheat.xarray, numpy as np, xarray as xr
+    >>> image = xr.DataArray(np.ones((3, 20, 30)), dims=("band", "y", "x"))
+    >>> image.heat.blend_windows(
+    ...     lambda b: b[:, :2], ("y", "x"), 8, 4, core_dims="band", out_dims="label"
+    ... ).sizes
+    Frozen({'label': 2, 'y': 20, 'x': 30})
+    """
+    dims = windowed_dims(array, dim)
+    core = as_core_dims(array, core_dims, dims)
+    sizes = for_each(dims, size, "size")
+    outer = [name for name in array.dims if name not in core]
+    new = as_out_dims(array, outer, core if out_dims is None else out_dims, kwargs, sizes)
+    axes, core_axes = array.get_axis_num(dims), array.get_axis_num(core)
+    data = blend_by_axis(
+        func,
+        lazy_data(array),
+        axes,
+        sizes,
+        for_each(dims, step, "step"),
+        weights=bare_weights(weights, dims, window_dims(dims, None)),
+        core_axes=core_axes,
+        boundary=by_axis(array, boundary, "boundary"),
+        **kwargs,
+    )
+    if data.ndim != len(outer) + len(new):
+        raise ValueError(
+            f"func returns {data.ndim - len(outer)} axes between the batch and the window, so "
+            f"out_dims needs as many names, got {new!r}"
         )
-        coords = coords_on(array, set(outer) - set(dims))
-        return labelled(data, outer, coords, array.name, array.attrs)
-
-    @keeps_kind
-    def blend_windows(
-        self,
-        func: Callable[..., Any],
-        dim: Any,
-        size: Any,
-        step: Any,
-        *,
-        weights: Any = "hann",
-        core_dims: Any = (),
-        out_dims: Any = None,
-        boundary: Any = "reflect",
-        **kwargs: Any,
-    ) -> xr.DataArray:
-        """Apply ``func`` to overlapping patches, and blend its outputs by weighted mean.
-
-        Dimensions that keep their name and length keep their order, chunks and coordinates.
-
-        Parameters
-        ----------
-        func : callable
-            Maps a bare array ``(batch, *core, *window)`` to one ``(batch, *out, *window)``.
-        dim : name or sequence of names
-            The dimensions of a patch, in the order that ``func`` takes them.
-        size, step, boundary
-            One value, or a dict by name.
-        weights : str, array_like, xarray.DataArray or dict by name, optional
-            As for `fold`. A DataArray may also lie along ``dim``.
-        core_dims : name or sequence of names, optional
-            Dimensions that come whole with each patch.
-        out_dims : name, sequence of names or dict of lengths by name, optional
-            Those that ``func`` returns in their place; by default the same.
-        **kwargs
-            ``out_shape``, ``dtype`` and ``batch_size``; the rest goes to ``func``.
-
-        See Also
-        --------
-        daskheat.blend_windows : Describes all the arguments.
-
-        Examples
-        --------
-        >>> import daskheat.xarray, numpy as np, xarray as xr
-        >>> image = xr.DataArray(np.ones((3, 20, 30)), dims=("band", "y", "x"))
-        >>> image.heat.blend_windows(
-        ...     lambda b: b[:, :2], ("y", "x"), 8, 4, core_dims="band", out_dims="label"
-        ... ).sizes
-        Frozen({'label': 2, 'y': 20, 'x': 30})
-        """
-        array = self._data
-        dims = windowed_dims(array, dim)
-        core = as_core_dims(array, core_dims, dims)
-        require_known(array, dims + core, "array")
-        sizes = for_each(dims, size, "size")
-        outer = [name for name in array.dims if name not in core]
-        new = as_out_dims(array, outer, core if out_dims is None else out_dims, kwargs, sizes)
-        axes, core_axes = array.get_axis_num(dims), array.get_axis_num(core)
-        data = blend_windows(
-            func,
-            lazy_data(array),
-            axes,
-            sizes,
-            for_each(dims, step, "step"),
-            weights=bare_weights(weights, dims, window_dims(dims, None)),
-            core_axes=core_axes,
-            boundary=by_axis(array, boundary, "boundary"),
-            **kwargs,
-        )
-        if data.ndim != len(outer) + len(new):
-            raise ValueError(
-                f"func returns {data.ndim - len(outer)} axes between the batch and the window, so "
-                f"out_dims needs as many names, got {new!r}"
-            )
-        names = [(outer + new)[i] for i in layout_of(array.ndim, axes, core_axes, len(new)).order]
-        coords = coords_after(array, core, {name: data.shape[names.index(name)] for name in new})
-        return labelled(data, names, coords, array.name, array.attrs)
+    names = [(outer + new)[i] for i in layout_of(array.ndim, axes, core_axes, len(new)).order]
+    coords = coords_after(array, core, {name: data.shape[names.index(name)] for name in new})
+    return labelled(data, names, coords, array.name, array.attrs)

@@ -1,5 +1,6 @@
 """The methods of ``Dataset.heat``."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -7,17 +8,23 @@ from typing import Any
 import xarray as xr
 
 from daskheat.core.kinds import keeps_kind
-from daskheat.interop.xarray.accessor import DataArrayHeat
-from daskheat.interop.xarray.analyses import Analyses
-from daskheat.interop.xarray.labels import as_dims, as_names, axis_of, gathered, numeric_variables
-from daskheat.interop.xarray.rolling import RollingMethod
-from daskheat.interop.xarray.stencils import named_stencil, require_step_dim
-from daskheat.interop.xarray.windows import by_dim, window_dims, windowed_dims
+from daskheat.interop.accessor import as_method
+from daskheat.interop.xarray import blending, linalg, polyfit, rolling, stencils, windows
+from daskheat.interop.xarray.accessor import resplit
+from daskheat.interop.xarray.eof.api import eof
+from daskheat.interop.xarray.labels import (
+    Variables,
+    as_dims,
+    as_names,
+    axis_of,
+    gathered,
+    numeric_variables,
+)
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd import SVDResult
 from daskheat.windows.arguments import parameters_of
 
-_BY_DIM = ("size", "step", "label", "window_dim")
+_BY_DIM = {"size", "step", "length", "label", "window_dim"}
 
 
 def _required_parameters(func: Callable[..., Any], given: Collection[str]) -> list[str]:
@@ -26,7 +33,44 @@ def _required_parameters(func: Callable[..., Any], given: Collection[str]) -> li
     return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
 
 
-class DatasetHeat(Analyses, RollingMethod):
+def _among(data: xr.Dataset, new: Variables, changed: Sequence[Hashable] = ()) -> xr.Dataset:
+    """Return the ``new`` variables among those that have none of the ``changed`` dimensions."""
+    rest = data.drop_dims(changed).drop_vars(new, errors="ignore")
+    merged = gathered({**new, **rest.data_vars}, data.attrs)
+    merged = merged.assign_coords({k: v for k, v in rest.coords.items() if k not in merged.coords})
+    order = [name for name in data.data_vars if name in merged]
+    return merged[[*order, *merged.coords]]
+
+
+def _along_own_dims(
+    function: Callable[..., xr.DataArray], variables: Variables, dims: list[Any], **options: Any
+) -> Variables:
+    """Call ``function`` on each variable, with windows along those of ``dims`` that it has."""
+    for key in _BY_DIM & options.keys():
+        if options[key] is not None:
+            options[key] = windows.by_dim(dims, options[key], key)
+    found = {}
+    for name, array in variables.items():
+        own = {
+            key: {d: x[d] for d in x if d in array.dims} if isinstance(x, Mapping) else x
+            for key, x in options.items()
+        }
+        found[name] = function(array, dim=[d for d in dims if d in array.dims], **own)
+    return found
+
+
+def _with_all(data: xr.Dataset, dims: Sequence[Hashable]) -> Variables:
+    """Return the variables for a user's function, which takes blocks of one rank."""
+    chosen = numeric_variables(data, dims)
+    if partly := [name for name, x in chosen.items() if not set(dims) <= set(x.dims)]:
+        raise ValueError(
+            f"the variables {partly} have only some of the dimensions {list(dims)}; broadcast "
+            "them, or leave them out with drop_vars"
+        )
+    return chosen
+
+
+class DatasetHeat:
     """The methods of `DataArrayHeat` for each variable that has the dimension, as ``Dataset.heat``.
 
     Variables without it are kept as they are. Where a method does arithmetic, it drops cell bounds
@@ -34,35 +78,11 @@ class DatasetHeat(Analyses, RollingMethod):
     """
 
     def __init__(self, dataset: xr.Dataset) -> None:
-        self._data: xr.Dataset = dataset
+        self._data = dataset
 
-    def _with(
-        self, new: Mapping[Hashable, xr.DataArray], changed: Sequence[Hashable]
-    ) -> xr.Dataset:
-        """Return the ``new`` variables among those that have none of the ``changed`` dimensions."""
-        rest = self._data.drop_dims(changed).drop_vars(new, errors="ignore")
-        merged = gathered({**new, **rest.data_vars}, self._data.attrs)
-        merged = merged.assign_coords(
-            {k: v for k, v in rest.coords.items() if k not in merged.coords}
-        )
-        order = [name for name in self._data.data_vars if name in merged]
-        return merged[[*order, *merged.coords]]
-
-    def _over_windows(
-        self,
-        method: str,
-        variables: Mapping[Any, xr.DataArray],
-        dims: list[Hashable],
-        **options: Any,
-    ) -> dict[Hashable, xr.DataArray]:
-        """Call a method on each variable, with windows along those of ``dims`` that it has."""
-        each = {key: by_dim(dims, options.pop(key), key) for key in _BY_DIM if key in options}
-        found = {}
-        for name, array in variables.items():
-            own = [dim for dim in dims if dim in array.dims]
-            chosen = {key: {d: x[d] for d in own if d in x} for key, x in each.items()}
-            found[name] = getattr(DataArrayHeat(array), method)(dim=own, **chosen, **options)
-        return found
+    eof = as_method(eof)
+    polyfit = as_method(polyfit.polyfit)
+    rolling = as_method(rolling.rolling)
 
     @keeps_kind
     def resplit(
@@ -77,85 +97,65 @@ class DatasetHeat(Analyses, RollingMethod):
         if parts is None and dims:
             counts = (math.prod(map(len, x.chunks or ())) for x in chosen.values())
             parts = max(1, min(max(counts, default=1), data.sizes[dim]))
-        split = {k: DataArrayHeat(x).resplit(dim, parts, method=method) for k, x in chosen.items()}
-        return self._with(split, [])
+        return _among(data, {k: resplit(x, dim, parts, method=method) for k, x in chosen.items()})
 
     @keeps_kind
     def unfold(self, dim: Any, size: Any, step: Any = 1, **options: Any) -> xr.Dataset:
         """Return each variable's windows; see `DataArrayHeat.unfold`."""
         dims = as_dims(self._data, dim, "dim")
         chosen = {k: x for k, x in self._data.data_vars.items() if set(dims) & set(x.dims)}
-        return self._with(
-            self._over_windows("unfold", chosen, dims, size=size, step=step, **options), dims
-        )
+        found = _along_own_dims(windows.unfold, chosen, dims, size=size, step=step, **options)
+        return _among(self._data, found, dims)
 
     @keeps_kind
     def reduce_windows(
         self, op: str, dim: Any, size: Any, step: Any = 1, **options: Any
     ) -> xr.Dataset:
         """Return ``op`` of each variable's windows; see `DataArrayHeat.reduce_windows`."""
-        dims = as_dims(self._data, dim, "dim")
-        chosen = numeric_variables(self._data, dims)
+        data, dims = self._data, as_dims(self._data, dim, "dim")
         options.update(op=op, size=size, step=step)
-        return self._with(self._over_windows("reduce_windows", chosen, dims, **options), dims)
-
-    def _with_all(self, dims: Sequence[Hashable]) -> dict[Hashable, xr.DataArray]:
-        """Return the variables for a user's function, which takes blocks of one rank."""
-        chosen = numeric_variables(self._data, dims)
-        if partly := [name for name, x in chosen.items() if not set(dims) <= set(x.dims)]:
-            raise ValueError(
-                f"the variables {partly} have only some of the dimensions {list(dims)}; broadcast "
-                "them, or leave them out with drop_vars"
-            )
-        return chosen
+        chosen = numeric_variables(data, dims)
+        return _among(data, _along_own_dims(windows.reduce_windows, chosen, dims, **options), dims)
 
     @keeps_kind
     def map_windows(
         self, func: Callable[..., Any], dim: Any, size: Any, step: Any = 1, **options: Any
     ) -> xr.Dataset:
         """Return ``func`` of each variable's windows; see `DataArrayHeat.map_windows`."""
-        dims = as_dims(self._data, dim, "dim")
-        core = as_dims(self._data, options.get("core_dims", ()), "core_dims")
+        data, dims = self._data, as_dims(self._data, dim, "dim")
+        core = as_dims(data, options.get("core_dims", ()), "core_dims")
         found = {
-            name: DataArrayHeat(array).map_windows(func, dim, size, step, **options)
-            for name, array in self._with_all(dims).items()
+            name: windows.map_windows(array, func, dim, size, step, **options)
+            for name, array in _with_all(data, dims).items()
         }
-        return self._with(found, dims + core)
+        return _among(data, found, dims + core)
 
     @keeps_kind
     def fold(self, dim: Any, step: Any = 1, **options: Any) -> xr.Dataset:
         """Fold each variable along those of ``dim`` that it has; see `DataArrayHeat.fold`."""
-        dims, options = windowed_dims(self._data, dim), {"step": step, **options}
-        own = as_dims(self._data, window_dims(dims, options.get("window_dim")), "window_dim")
+        data, dims = self._data, windows.windowed_dims(self._data, dim)
+        own = as_dims(data, windows.window_dims(dims, options.get("window_dim")), "window_dim")
         if isinstance(weights := options.get("weights"), Mapping):
-            by_dim(dims, weights, "weights")
+            windows.by_dim(dims, weights, "weights")
         if isinstance(chunks := options.get("chunks"), Mapping):
-            as_dims(self._data, list(chunks), "a key of chunks")
-        for key in ("step", "length", "window_dim"):
-            if options.get(key) is not None:
-                options[key] = by_dim(dims, options[key], key)
-        found = {}
-        for name, array in numeric_variables(self._data, dims).items():
-            chosen: dict[str, Any] = {
-                key: {d: x[d] for d in x if d in array.dims} if isinstance(x, Mapping) else x
-                for key, x in options.items()
-            }
-            found[name] = DataArrayHeat(array).fold([d for d in dims if d in array.dims], **chosen)
-        return self._with(found, dims + own)
+            as_dims(data, list(chunks), "a key of chunks")
+        chosen = numeric_variables(data, dims)
+        found = _along_own_dims(blending.fold, chosen, dims, step=step, **options)
+        return _among(data, found, dims + own)
 
     @keeps_kind
     def blend_windows(
         self, func: Callable[..., Any], dim: Any, size: Any, step: Any, **options: Any
     ) -> xr.Dataset:
         """Blend ``func`` of each variable's patches; see `DataArrayHeat.blend_windows`."""
-        data, dims = self._data, windowed_dims(self._data, dim)
+        data, dims = self._data, windows.windowed_dims(self._data, dim)
         core = as_dims(data, options.get("core_dims", ()), "core_dims")
         found = {
-            name: DataArrayHeat(array).blend_windows(func, dim, size, step, **options)
-            for name, array in self._with_all(dims).items()
+            name: blending.blend_windows(array, func, dim, size, step, **options)
+            for name, array in _with_all(data, dims).items()
         }
         changed = [d for d in core if any(x.sizes.get(d) != data.sizes[d] for x in found.values())]
-        return self._with(found, changed)
+        return _among(data, found, changed)
 
     @keeps_kind
     def stencil(
@@ -216,10 +216,11 @@ class DatasetHeat(Analyses, RollingMethod):
                 f"{list(arrays)}; name those to step with variables="
             )
         if options.get("every") is not None:
-            require_step_dim(data, options.get("step_dim", "step"))
+            stencils.require_step_dim(data, step_dim := options.get("step_dim", "step"))
+            data = data.drop_vars([step_dim], errors="ignore")
+        step = functools.partial(stencils.stencil, func=func, depth=depth, fields=fields, **options)
         if takes > 1 or (is_explicit and takes < 1):
-            coupled = tuple(arrays.values())
-            stepped = named_stencil(coupled, func, depth, boundary, fields, **options)
+            stepped = step(tuple(arrays.values()), boundary=boundary)
         else:
             sides = boundary if isinstance(boundary, list) else [boundary] * len(arrays)
             if len(sides) != len(arrays):
@@ -227,20 +228,15 @@ class DatasetHeat(Analyses, RollingMethod):
                     f"a list as boundary needs one entry for each of the variables "
                     f"{list(arrays)}, got {boundary!r}; use a dict to go by dimension"
                 )
-            each = zip(arrays.values(), sides, strict=True)
-            stepped = tuple(named_stencil(x, func, depth, y, fields, **options) for x, y in each)
-        owner = self
-        if options.get("every") is not None:
-            rest = data.drop_vars([options.get("step_dim", "step")], errors="ignore")
-            owner = DatasetHeat(rest)
-        return owner._with(dict(zip(arrays, stepped, strict=True)), [])
+            stepped = [step(x, boundary=y) for x, y in zip(arrays.values(), sides, strict=True)]
+        return _among(data, dict(zip(arrays, stepped, strict=True)))
 
     def _factors(
-        self, method: str, sample_dim: Hashable, *args: Any, **options: Any
+        self, factor: Callable[..., Any], sample_dim: Hashable, *args: Any, **options: Any
     ) -> list[xr.Dataset]:
         axis_of(self._data, sample_dim, "sample_dim")
         found = {
-            name: getattr(DataArrayHeat(array), method)(sample_dim, *args, **options)
+            name: factor(array, sample_dim, *args, **options)
             for name, array in numeric_variables(self._data, [sample_dim]).items()
         }
         modes = {name: factors[0].shape[-1] for name, factors in found.items()}
@@ -257,9 +253,9 @@ class DatasetHeat(Analyses, RollingMethod):
     @keeps_kind
     def qr(self, sample_dim: Hashable, feature_dims: Any = None, **options: Any) -> QRResult:
         """Return Datasets of each variable's own factors; see `DataArrayHeat.qr`."""
-        return QRResult(*self._factors("qr", sample_dim, feature_dims, **options))
+        return QRResult(*self._factors(linalg.qr, sample_dim, feature_dims, **options))
 
     @keeps_kind
     def svd(self, sample_dim: Hashable, feature_dims: Any = None, **options: Any) -> SVDResult:
         """Return Datasets of each variable's own factors; see `DataArrayHeat.svd`, and `eof`."""
-        return SVDResult(*self._factors("svd", sample_dim, feature_dims, **options))
+        return SVDResult(*self._factors(linalg.svd, sample_dim, feature_dims, **options))

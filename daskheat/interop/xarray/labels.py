@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from daskheat.core.adapter import Array
@@ -22,6 +23,8 @@ _OF_THE_QUANTITY = {
     "valid_range",
     "actual_range",
 }
+#: A DataArray is the one variable ``None``.
+Variables = Mapping[Hashable, xr.DataArray]
 
 
 def lazy_data(array: xr.DataArray) -> Array:
@@ -33,12 +36,18 @@ def lazy_data(array: xr.DataArray) -> Array:
     return as_array(variable.data)
 
 
+def require_known(array: xr.DataArray, dims: Sequence[Hashable], name: str) -> None:
+    """Refuse unknown chunk sizes. The advice names the Dask array, which has the remedy."""
+    if array.chunks is not None:
+        require_known_chunks(array.data, f"{name}.data", array.get_axis_num(dims))
+
+
 def stacking_of(
     array: xr.DataArray, outer: Sequence[Hashable], joined: Sequence[Hashable], name: str
 ) -> Stacking:
     """Return the values over the dimensions ``outer``, and then one for all that are ``joined``."""
     data = as_dense(lazy_data(array), name)
-    require_known_chunks(data, f"{name}.data")
+    require_known(array, array.dims, name)
     return Stacking(data.transpose(array.get_axis_num([*outer, *joined])), len(joined))
 
 
@@ -162,6 +171,15 @@ def labelled(
     # Given name=None, the constructor would take the Dask array's key.
     result.name = name
     return result
+
+
+def over_modes(
+    data: Array, dims: Sequence[Hashable], source: xr.DataArray, *mode: Hashable
+) -> xr.DataArray:
+    """Return a factor of ``source`` without attributes, its dimension ``mode`` numbered from 0."""
+    numbers = {dim: np.arange(data.shape[dims.index(dim)]) for dim in mode}
+    coords = coords_on(source, dims).assign_coords(numbers)
+    return labelled(data, dims, coords, source.name, {})
 
 
 def gathered(arrays: Mapping[Any, xr.DataArray], attrs: Mapping[Any, Any]) -> xr.Dataset:

@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from daskheat import linalg
-from daskheat.core.adapter import Array, tokenize
+from daskheat.core.adapter import tokenize
 from daskheat.core.arguments import as_flag
+from daskheat.core.kinds import keeps_kind
 from daskheat.decomposition._masked_svd import svd_of_valid
 from daskheat.interop.xarray.labels import (
     as_dims,
@@ -16,6 +16,7 @@ from daskheat.interop.xarray.labels import (
     coords_on,
     gap_advice,
     labelled,
+    over_modes,
     require_aligned,
     require_new,
     stacking_of,
@@ -25,79 +26,180 @@ from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd import SVDResult
 
 
-class Matrices:
-    """A DataArray as a batch of matrices with a row for each sample."""
-
-    def __init__(self, array: xr.DataArray, sample_dim: Any, feature_dims: Any) -> None:
-        axis_of(array, sample_dim, "sample_dim")
-        others = [dim for dim in array.dims if dim != sample_dim]
-        features = others if feature_dims is None else as_dims(array, feature_dims, "feature_dims")
-        if sample_dim in features:
-            raise ValueError(
-                f"feature_dims must not hold sample_dim {sample_dim!r}, got {feature_dims!r}"
-            )
-        if not features:
-            raise ValueError(
-                f"there are no feature_dims beside sample_dim {sample_dim!r}; name some of "
-                f"{others}, or add one with expand_dims"
-            )
-        self._array, self._sample, self._features = array, sample_dim, features
-        self._batch = [dim for dim in others if dim not in features]
-        self._stacking = stacking_of(array, [*self._batch, sample_dim], features, "x")
-
-    def _require_new(self, mode: Hashable) -> None:
-        require_new([mode], [*self._array.dims, *self._array.coords], "mode_dim")
-
-    def _factor(
-        self, data: Array, dims: list[Hashable], mode: Hashable, *, scaled: bool
-    ) -> xr.DataArray:
-        array, dims = self._array, self._batch + dims
-        numbers = np.arange(data.shape[dims.index(mode)])
-        coords = coords_on(array, dims).assign_coords({mode: numbers})
-        return labelled(data, dims, coords, array.name, array.attrs if scaled else unitless(array))
-
-    def qr(self, mode: Hashable) -> QRResult:
-        """Return the reduced factors along the new dimension ``mode``."""
-        self._require_new(mode)
-        q, r = linalg.qr(self._stacking.stacked)
-        return QRResult(
-            self._factor(q, [self._sample, mode], mode, scaled=False),
-            self._factor(self._stacking.unstack(r), [mode, *self._features], mode, scaled=True),
+def _split_dims(
+    array: xr.DataArray, sample_dim: Hashable, feature_dims: Any
+) -> tuple[list[Hashable], list[Hashable]]:
+    """Return the dimensions of the batch, and those of the features."""
+    axis_of(array, sample_dim, "sample_dim")
+    others = [dim for dim in array.dims if dim != sample_dim]
+    features = others if feature_dims is None else as_dims(array, feature_dims, "feature_dims")
+    if sample_dim in features:
+        raise ValueError(
+            f"feature_dims must not hold sample_dim {sample_dim!r}, got {feature_dims!r}"
         )
-
-    def svd(self, k: int | None, skipna: bool, mode: Hashable) -> SVDResult:
-        """Return the thin factors along the new dimension ``mode``."""
-        self._require_new(mode)
-        a = self._stacking.stacked
-        may_skip = as_flag(skipna, "skipna") and a.size and a.dtype.kind in "fc"
-        advice = gap_advice(self._sample, self._features)
-        u, s, vh = svd_of_valid(a, k, advice) if may_skip else linalg.svd(a, k=k)
-        return SVDResult(
-            self._factor(u, [self._sample, mode], mode, scaled=False),
-            self._factor(s, [mode], mode, scaled=True),
-            self._factor(self._stacking.unstack(vh), [mode, *self._features], mode, scaled=False),
+    if not features:
+        raise ValueError(
+            f"there are no feature_dims beside sample_dim {sample_dim!r}; name some of "
+            f"{others}, or add one with expand_dims"
         )
+    return [dim for dim in others if dim not in features], features
 
-    def lstsq(self, b: Any, rcond: float | None) -> xr.DataArray:
-        """Return the coefficients that fit ``b`` best."""
-        array = self._array
-        if not isinstance(b, xr.DataArray):
-            raise TypeError(
-                f"b must be a DataArray, got a {type(b).__name__}; wrap it as "
-                f"xarray.DataArray(b, dims=[{self._sample!r}, ...])"
-            )
-        if self._sample not in b.dims:
-            raise ValueError(f"b must have sample_dim {self._sample!r}, but has only {b.dims}")
-        targets = [dim for dim in b.dims if dim != self._sample]
-        coords = _merged(
-            coords_on(array, self._features), self._features, coords_on(b, targets), targets
+
+@keeps_kind
+def qr(
+    array: xr.DataArray,
+    sample_dim: Hashable,
+    feature_dims: Any = None,
+    *,
+    mode_dim: Hashable = "mode",
+) -> QRResult:
+    """Return the reduced QR factors of the matrix of samples by features.
+
+    Parameters
+    ----------
+    sample_dim : name
+        The dimension of the rows.
+    feature_dims : name or sequence of names, optional
+        Those of the columns, the last running fastest; by default all others. Any that
+        remain are a batch.
+    mode_dim : name, optional
+        The new dimension, numbered from 0.
+
+    Returns
+    -------
+    Q, R : xarray.DataArray
+        Over ``(*batch, sample_dim, mode)`` and ``(*batch, mode, *feature_dims)``, in this
+        array's sample and feature chunks.
+
+    See Also
+    --------
+    daskheat.linalg.qr, svd
+
+    Examples
+    --------
+    >>> import daskheat.xarray, xarray as xr
+    >>> q, r = xr.DataArray([[3.0], [4.0]], dims=("t", "x")).heat.qr("t")
+    >>> r.dims, r.values
+    (('mode', 'x'), array([[5.]]))
+    """
+    batch, features = _split_dims(array, sample_dim, feature_dims)
+    require_new([mode_dim], [*array.dims, *array.coords], "mode_dim")
+    columns = stacking_of(array, [*batch, sample_dim], features, "x")
+    q, r = linalg.qr(columns.stacked)
+    left = over_modes(q, [*batch, sample_dim, mode_dim], array, mode_dim)
+    right = over_modes(columns.unstack(r), [*batch, mode_dim, *features], array, mode_dim)
+    left.attrs, right.attrs = unitless(array), array.attrs
+    return QRResult(left, right)
+
+
+@keeps_kind
+def svd(
+    array: xr.DataArray,
+    sample_dim: Hashable,
+    feature_dims: Any = None,
+    *,
+    k: int | None = None,
+    skipna: bool = True,
+    mode_dim: Hashable = "mode",
+) -> SVDResult:
+    """Return the thin SVD of the matrix of samples by features, not centred or weighted.
+
+    Parameters
+    ----------
+    sample_dim, feature_dims, mode_dim
+        As for `qr`.
+    k : int, optional
+        Return only this many leading modes.
+    skipna : bool, optional
+        Leave out features that are NaN in every sample, and samples that are NaN in every
+        feature; ``Vh`` and ``U`` are NaN there. Modes past the number of those left are zero
+        in all three factors. A member of a batch with nothing left is NaN in all three.
+
+    Returns
+    -------
+    U, S, Vh : xarray.DataArray
+        Over ``(*batch, sample_dim, mode)``, ``(*batch, mode)`` and
+        ``(*batch, mode, *feature_dims)``, in this array's sample and feature chunks.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        When computed, for infinity, for any NaN that is not left out, or if all is NaN.
+
+    See Also
+    --------
+    daskheat.linalg.svd, qr
+
+    Examples
+    --------
+    >>> import daskheat.xarray, numpy as np, xarray as xr
+    >>> x = xr.DataArray([[3.0, np.nan], [4.0, np.nan]], dims=("t", "x"))
+    >>> u, s, vh = x.heat.svd("t", k=1)
+    >>> s.values.round(12), vh.values.round(12)
+    (array([5.]), array([[ 1., nan]]))
+    """
+    batch, features = _split_dims(array, sample_dim, feature_dims)
+    require_new([mode_dim], [*array.dims, *array.coords], "mode_dim")
+    columns = stacking_of(array, [*batch, sample_dim], features, "x")
+    a, advice = columns.stacked, gap_advice(sample_dim, features)
+    may_skip = as_flag(skipna, "skipna") and a.size and a.dtype.kind in "fc"
+    u, s, vh = svd_of_valid(a, k, advice) if may_skip else linalg.svd(a, k=k)
+    left = over_modes(u, [*batch, sample_dim, mode_dim], array, mode_dim)
+    values = over_modes(s, [*batch, mode_dim], array, mode_dim)
+    right = over_modes(columns.unstack(vh), [*batch, mode_dim, *features], array, mode_dim)
+    left.attrs, values.attrs, right.attrs = unitless(array), array.attrs, unitless(array)
+    return SVDResult(left, values, right)
+
+
+@keeps_kind
+def lstsq(
+    array: xr.DataArray, b: xr.DataArray, sample_dim: Hashable, *, rcond: float | None = None
+) -> xr.DataArray:
+    """Return the coefficients of this array's features that fit ``b`` best.
+
+    Parameters
+    ----------
+    b : xarray.DataArray
+        It must have this array's labels along ``sample_dim``, and share no other dimension.
+    sample_dim : name
+        The dimension to fit along. All others of this array are features.
+    rcond : float, optional
+        As for `daskheat.linalg.lstsq`.
+
+    Returns
+    -------
+    xarray.DataArray
+        The minimum-norm solution, over the features and then ``b``'s other dimensions, in
+        their chunks.
+
+    See Also
+    --------
+    daskheat.linalg.lstsq : Also gives the residuals and the rank.
+
+    Examples
+    --------
+    >>> import daskheat.xarray, xarray as xr
+    >>> design = xr.DataArray([[1, 0], [1, 1], [1, 2]], dims=("t", "term"))
+    >>> design.heat.lstsq(xr.DataArray([1, 3, 5], dims="t"), "t").values.round(12)
+    array([1., 2.])
+    """
+    _, features = _split_dims(array, sample_dim, None)
+    if not isinstance(b, xr.DataArray):
+        raise TypeError(
+            f"b must be a DataArray, got a {type(b).__name__}; wrap it as "
+            f"xarray.DataArray(b, dims=[{sample_dim!r}, ...])"
         )
-        require_aligned(array, b, "b")
-        columns = stacking_of(b, [self._sample], targets, "b")
-        x = columns.unstack(linalg.lstsq(self._stacking.stacked, columns.stacked, rcond)[0])
-        x = self._stacking.unstack(x.transpose(*range(1, x.ndim), 0))
-        x = x.transpose(*range(len(targets), x.ndim), *range(len(targets)))
-        return labelled(x, self._features + targets, coords, array.name, unitless(array))
+    if sample_dim not in b.dims:
+        raise ValueError(f"b must have sample_dim {sample_dim!r}, but has only {b.dims}")
+    targets = [dim for dim in b.dims if dim != sample_dim]
+    design = stacking_of(array, [sample_dim], features, "x")
+    columns = stacking_of(b, [sample_dim], targets, "b")
+    coords = _merged(coords_on(array, features), features, coords_on(b, targets), targets)
+    require_aligned(array, b, "b")
+    x = columns.unstack(linalg.lstsq(design.stacked, columns.stacked, rcond)[0])
+    x = design.unstack(x.transpose(*range(1, x.ndim), 0))
+    x = x.transpose(*range(len(targets), x.ndim), *range(len(targets)))
+    return labelled(x, features + targets, coords, array.name, unitless(array))
 
 
 def _merged(

@@ -15,7 +15,7 @@ from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, map_blocks, meta_like, reduce_axes
 from daskheat.core.arguments import as_flag, as_int, in_host_memory
 from daskheat.core.graph import Graph, after, budget_of
-from daskheat.core.kinds import as_array
+from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.cuts import nearly_even
 from daskheat.interop.xarray.labels import (
@@ -143,10 +143,48 @@ def _squared_weights(w: Any, a: Array, deg: int) -> Array:
     return map_blocks(after, checked, weights, chunks=weights.chunks, meta=meta_like(weights))
 
 
+@keeps_kind
 def polyfit(
-    data: xr.DataArray | xr.Dataset, dim: Hashable, deg: Any, skipna: Any, w: Any
+    data: xr.DataArray | xr.Dataset,
+    dim: Hashable,
+    deg: int,
+    *,
+    skipna: bool | None = True,
+    w: Any = None,
 ) -> xr.Dataset:
-    """Return the coefficients and their errors, of the array or of each variable along ``dim``."""
+    """Fit a polynomial along ``dim`` in each cell, in one pass, however ``dim`` is chunked.
+
+    Parameters
+    ----------
+    dim : name
+        A dimension, or a coordinate along one. Its labels may be numbers, datetimes or cftime
+        dates. As in xarray, dates count in nanoseconds since 1970.
+    deg : int
+        The degree.
+    skipna : bool
+        Leave each cell's NaNs out of its fit. A cell with too few values gets NaN.
+    w : array_like or name of a coordinate, optional
+        One weight along ``dim`` for each residual, not for its square: the inverse of its
+        standard deviation.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``polyfit_coefficients``, which ``xarray.polyval`` takes, and ``polyfit_stderr``, in
+        double precision over ``degree`` and the other dimensions, in their chunks. For a
+        Dataset each name starts with its variable's.
+
+    See Also
+    --------
+    daskheat.linalg.regress : Any other design.
+
+    Examples
+    --------
+    >>> import daskheat.xarray, numpy as np, xarray as xr
+    >>> x = xr.DataArray([1, np.nan, 5, 7], coords={"t": [0, 1, 2, 3]})
+    >>> x.heat.polyfit("t", 1).polyfit_coefficients.values.round(12)
+    array([2., 1.])
+    """
     along = data.coords[dim] if isinstance(dim, Hashable) and dim in data.coords else None
     label, dim = dim, along.dims[0] if along is not None and along.ndim == 1 else dim
     axis_of(data, dim, "dim")

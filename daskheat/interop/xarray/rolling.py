@@ -9,9 +9,14 @@ import xarray as xr
 from daskheat.core.arguments import as_int
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.blending import bare_weights
-from daskheat.interop.xarray.labels import as_dims, data_variables, labelled, lazy_data
-from daskheat.interop.xarray.windows import require_known
-from daskheat.windows.rolling.api import rolling
+from daskheat.interop.xarray.labels import (
+    as_dims,
+    data_variables,
+    labelled,
+    lazy_data,
+    require_known,
+)
+from daskheat.windows.rolling.api import rolling as rolling_by_axis
 
 
 class Rolling:
@@ -22,10 +27,8 @@ class Rolling:
 
     def __init__(self, data: Any, sizes: Mapping[Any, Any], min_periods: Any, center: Any) -> None:
         as_dims(data, list(sizes), "dim")
-        self._data, self._sizes = (
-            data,
-            {dim: as_int(n, f"the size of {dim!r}", 1) for dim, n in sizes.items()},
-        )
+        self._data = data
+        self._sizes = {dim: as_int(n, f"the size of {dim!r}", 1) for dim, n in sizes.items()}
         self._center = center if isinstance(center, Mapping) else dict.fromkeys(sizes, center)
         self._least = None if min_periods is None else as_int(min_periods, "min_periods", 1)
         if self._least and self._least > (cells := math.prod(self._sizes.values())):
@@ -55,7 +58,7 @@ class Rolling:
         # A Dataset's variable may lack a dimension, and so never have enough values.
         least = self._least and min(self._least, math.prod(sizes))
         axes = array.get_axis_num(dims)
-        data = rolling(
+        data = rolling_by_axis(
             lazy_data(array), op, axes, sizes, center=center, min_periods=least, **options
         )
         data = data if least == self._least else data * math.nan
@@ -75,11 +78,7 @@ class Rolling:
         if isinstance(data, xr.DataArray):
             return self._of_array(data, op, keeps, options)
         rolled = data_variables(data, self._sizes)
-        others = [
-            k
-            for k, x in data.data_vars.items()
-            if k not in rolled and set(x.dims) & set(self._sizes)
-        ]
+        others = [k for k, x in data.items() if k not in rolled and set(x.dims) & set(self._sizes)]
         found = data.drop_vars(others).assign(
             {k: self._of_array(x, op, keeps, options).variable for k, x in rolled.items()}
         )
@@ -126,35 +125,31 @@ class Rolling:
         return self._reduce("count", keep_attrs)
 
 
-class RollingMethod:
-    """The method that both accessors share."""
+def rolling(
+    data: xr.DataArray | xr.Dataset,
+    /,
+    dim: Mapping[Any, int] | None = None,
+    min_periods: int | None = None,
+    center: bool | Mapping[Any, bool] = False,
+    **sizes: int,
+) -> Rolling:
+    """Return rolling windows, with the arguments and results of xarray's ``rolling``.
 
-    _data: Any
+    Chunks may be shorter than the window, and the window longer than its dimension.
 
-    def rolling(
-        self,
-        dim: Mapping[Any, int] | None = None,
-        min_periods: int | None = None,
-        center: bool | Mapping[Any, bool] = False,
-        **sizes: int,
-    ) -> Rolling:
-        """Return rolling windows, with the arguments and results of xarray's ``rolling``.
+    See Also
+    --------
+    daskheat.rolling
 
-        Chunks may be shorter than the window, and the window longer than its dimension.
-
-        See Also
-        --------
-        daskheat.rolling
-
-        Examples
-        --------
-        >>> import daskheat.xarray, xarray as xr
-        >>> x = xr.DataArray([1, 9, 2, 3], dims="time").chunk(1)
-        >>> x.heat.rolling(time=3, center=True, min_periods=2).median().values
-        array([5. , 2. , 3. , 2.5])
-        """
-        if bool(dim) == bool(sizes) or not isinstance(dim or {}, Mapping):
-            raise ValueError(
-                "give the windows' sizes either as a dict or as keywords, as in rolling(time=31)"
-            )
-        return Rolling(self._data, dim or sizes, min_periods, center)
+    Examples
+    --------
+    >>> import daskheat.xarray, xarray as xr
+    >>> x = xr.DataArray([1, 9, 2, 3], dims="time").chunk(1)
+    >>> x.heat.rolling(time=3, center=True, min_periods=2).median().values
+    array([5. , 2. , 3. , 2.5])
+    """
+    if bool(dim) == bool(sizes) or not isinstance(dim or {}, Mapping):
+        raise ValueError(
+            "give the windows' sizes either as a dict or as keywords, as in rolling(time=31)"
+        )
+    return Rolling(data, dim or sizes, min_periods, center)

@@ -13,84 +13,11 @@ from daskheat.interop.xarray.labels import (
     labelled,
     lazy_data,
     require_aligned,
+    require_known,
     require_new,
 )
-from daskheat.interop.xarray.windows import require_known
 from daskheat.windows.halo.boundaries import Profile
-from daskheat.windows.stencil.api import stencil
-
-
-class ArrayStencils:
-    """The stencil method of ``DataArray.heat``."""
-
-    _data: Any
-
-    @keeps_kind
-    def stencil(
-        self,
-        func: Callable[..., Any],
-        depth: Any,
-        boundary: Any,
-        *,
-        steps: int = 1,
-        fields: Sequence[Any] = (),
-        field_boundary: Any = None,
-        first_step: int = 0,
-        steps_per_exchange: int | str = "auto",
-        every: int | None = None,
-        check: bool | None = None,
-        step_dim: Hashable = "step",
-        **kwargs: Any,
-    ) -> xr.DataArray:
-        """Apply ``func`` ``steps`` times. The result keeps the chunks and all coordinates.
-
-        Parameters
-        ----------
-        func : callable
-            Takes and returns bare padded blocks, with axes in the order of this array's ``dims``.
-        depth, boundary, field_boundary
-            One value, or a dict by dimension name. A `daskheat.Profile` may hold a DataArray
-            over the other dimensions, which is matched as a field is.
-        fields : tuple of xarray.DataArray, optional
-            Transposed and broadcast by name. Their labels must equal this array's. Scalars and
-            bare arrays broadcast by position.
-        every : int, optional
-            Keep the state after every so many steps, along a new first dimension.
-        step_dim : name, optional
-            That dimension. Its labels are the steps taken, ``first_step`` included. They replace
-            an integer scalar coordinate of that name, as a snapshot of an earlier run has.
-        **kwargs
-            Passed to ``func``.
-
-        See Also
-        --------
-        daskheat.stencil : Describes all the arguments.
-
-        Examples
-        --------
-        >>> import daskheat.xarray, numpy as np, xarray as xr
-        >>> ring = xr.DataArray([1, 2, 3], dims="lon")
-        >>> ring.heat.stencil(lambda u: np.roll(u, 1), {"lon": 1}, {"lon": "periodic"}).values
-        array([3, 1, 2])
-        >>> run = ring.heat.stencil(np.roll, 1, "periodic", steps=4, every=2, shift=1)
-        >>> run.sel(step=2).values
-        array([2, 3, 1])
-        """
-        return named_stencil(
-            self._data,
-            func,
-            depth,
-            boundary,
-            fields,
-            field_boundary=field_boundary,
-            steps=steps,
-            first_step=first_step,
-            steps_per_exchange=steps_per_exchange,
-            every=every,
-            check=check,
-            step_dim=step_dim,
-            **kwargs,
-        )
+from daskheat.windows.stencil.api import stencil as stencil_by_axis
 
 
 def require_step_dim(data: xr.DataArray | xr.Dataset, step_dim: Hashable) -> None:
@@ -138,21 +65,56 @@ def _field_data(array: xr.DataArray, field: Any, name: str, lazy: bool = True) -
     return (lazy_data(field) if lazy else field.data).transpose(order)[index]
 
 
-def named_stencil(
+@keeps_kind
+def stencil(
     arrays: xr.DataArray | tuple[xr.DataArray, ...],
+    /,
     func: Callable[..., Any],
     depth: Any,
     boundary: Any,
-    fields: Any,
-    /,
     *,
+    fields: Sequence[Any] = (),
     field_boundary: Any = None,
+    every: int | None = None,
     step_dim: Hashable = "step",
-    **options: Any,
+    **kwargs: Any,
 ) -> Any:
-    """Step an array, or a tuple of them, with arguments and fields that go by name."""
+    """Apply ``func`` ``steps`` times. The result keeps the chunks and all coordinates.
+
+    Parameters
+    ----------
+    func : callable
+        Takes and returns bare padded blocks, with axes in the order of this array's ``dims``.
+    depth, boundary, field_boundary
+        One value, or a dict by dimension name. A `daskheat.Profile` may hold a DataArray
+        over the other dimensions, which is matched as a field is.
+    fields : tuple of xarray.DataArray, optional
+        Transposed and broadcast by name. Their labels must equal this array's. Scalars and
+        bare arrays broadcast by position.
+    every : int, optional
+        Keep the state after every so many steps, along a new first dimension.
+    step_dim : name, optional
+        That dimension. Its labels are the steps taken, ``first_step`` included. They replace
+        an integer scalar coordinate of that name, as a snapshot of an earlier run has.
+    **kwargs
+        ``steps``, ``first_step``, ``steps_per_exchange`` and ``check``; the rest goes to ``func``.
+
+    See Also
+    --------
+    daskheat.stencil : Describes all the arguments.
+
+    Examples
+    --------
+    >>> import daskheat.xarray, numpy as np, xarray as xr
+    >>> ring = xr.DataArray([1, 2, 3], dims="lon")
+    >>> ring.heat.stencil(lambda u: np.roll(u, 1), {"lon": 1}, {"lon": "periodic"}).values
+    array([3, 1, 2])
+    >>> run = ring.heat.stencil(np.roll, 1, "periodic", steps=4, every=2, shift=1)
+    >>> run.sel(step=2).values
+    array([2, 3, 1])
+    """
+    # A Dataset passes the variables that step together as a tuple.
     first, *_ = each = arrays if isinstance(arrays, tuple) else (arrays,)
-    every = options.get("every")
     for array in each:
         require_known(array, array.dims, "array")
         if set(array.dims) != set(first.dims):
@@ -165,20 +127,21 @@ def named_stencil(
     if isinstance(fields, tuple | list):
         fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
     data = tuple(lazy_data(x).transpose(x.get_axis_num(first.dims)) for x in each)
-    stepped = stencil(
+    stepped = stencil_by_axis(
         func,
         data if isinstance(arrays, tuple) else data[0],
         by_axis(first, depth, "depth"),
         by_axis(first, boundary, "boundary"),
         fields=fields,
         field_boundary=by_axis(first, field_boundary, "field_boundary"),
-        **options,
+        every=every,
+        **kwargs,
     )
 
     def relabelled(values: Array, like: xr.DataArray) -> xr.DataArray:
         lead, coords = [], like.coords.to_dataset()
         if every is not None:
-            taken = int(every) * np.arange(1, len(values) + 1) + int(options.get("first_step", 0))
+            taken = int(every) * np.arange(1, len(values) + 1) + int(kwargs.get("first_step", 0))
             lead, coords = [step_dim], coords.assign_coords({step_dim: taken})
         dims = [*lead, *like.dims]
         order = [[*lead, *first.dims].index(dim) for dim in dims]

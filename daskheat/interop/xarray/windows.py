@@ -5,25 +5,20 @@ from typing import Any
 
 import xarray as xr
 
-from daskheat.core.arguments import as_choice, as_int, require_known_chunks
+from daskheat.core.arguments import as_choice, as_int
+from daskheat.core.kinds import keeps_kind
 from daskheat.interop.xarray.labels import (
     as_dims,
     as_names,
     coords_on,
     labelled,
     lazy_data,
+    require_known,
     require_new,
 )
-from daskheat.windows.mapping import map_windows
-from daskheat.windows.plan.geometry import Windows
-from daskheat.windows.rolling.api import reduce_windows
-from daskheat.windows.unfold import unfold
-
-
-def require_known(array: xr.DataArray, dims: Sequence[Hashable], name: str) -> None:
-    """Refuse unknown chunk sizes. The advice names the Dask array, which has the remedy."""
-    if array.chunks is not None:
-        require_known_chunks(array.data, f"{name}.data", array.get_axis_num(dims))
+from daskheat.windows.mapping import map_windows as map_windows_by_axis
+from daskheat.windows.rolling.api import reduce_windows as reduce_windows_by_axis
+from daskheat.windows.unfold import unfold as unfold_by_axis
 
 
 def by_dim(dims: Sequence[Hashable], value: Any, name: str) -> Mapping[Hashable, Any]:
@@ -43,6 +38,8 @@ def windowed_dims(data: xr.DataArray | xr.Dataset, dim: Any) -> list[Hashable]:
     """Return the one or more dimensions that ``dim`` names."""
     if not (dims := as_dims(data, dim, "dim")):
         raise ValueError(f"dim must name at least one of {tuple(data.dims)}, got {dim!r}")
+    if isinstance(data, xr.DataArray):
+        require_known(data, dims, "array")
     return dims
 
 
@@ -68,6 +65,7 @@ def as_core_dims(array: xr.DataArray, core_dims: Any, dims: list[Hashable]) -> l
             f"core_dims must name no dimension that has windows, got {core_dims!r} with "
             f"windows along {dims}"
         )
+    require_known(array, core, "array")
     return core
 
 
@@ -99,82 +97,161 @@ def coords_after(
     return coords_on(array, kept).drop_vars(set(new) - set(kept), errors="ignore")
 
 
-class NamedWindows:
-    """The checked window arguments of a call, and the labels that its result gets."""
-
-    def __init__(self, array: xr.DataArray, dim: Any, size: Any, step: Any, label: Any) -> None:
-        self._array = array
-        self._dims = windowed_dims(array, dim)
-        require_known(array, self._dims, "array")
-        self._sizes = [as_int(n, "size", 1) for n in for_each(self._dims, size, "size")]
-        self._steps = [as_int(n, "step", 1) for n in for_each(self._dims, step, "step", 1)]
-        self._labels = [
-            as_choice(entry, "label", ("start", "center", "end"))
-            for entry in for_each(self._dims, label, "label", "start")
-        ]
-        for name, width in zip(self._dims, self._sizes, strict=True):
-            if width > array.sizes[name]:
-                raise ValueError(
-                    f"size {width} is more than the length {array.sizes[name]} of dimension "
-                    f"{name!r}; use a smaller size or pad the array"
-                )
-        self._geometry = array.get_axis_num(self._dims), self._sizes, self._steps
-
-    def _at_labels(self, coords: xr.Dataset, cover: bool) -> xr.Dataset:
-        """Return ``coords`` at the cell that labels each window."""
-        cells: dict[Hashable, Any] = {}
-        entries = zip(self._dims, self._sizes, self._steps, self._labels, strict=True)
-        for dim, size, step, label in entries:
-            length = self._array.sizes[dim]
-            windows = Windows(length, size, min(step, length), cover)
-            offset = {"start": 0, "center": size // 2, "end": size - 1}[label]
-            last = length - size + offset
-            # A slice keeps an index's frequency, and is cheap on lazy coordinates.
-            cells[dim] = slice(offset, last + 1, windows.step)
-            if windows.count > windows.regular_count:
-                cells[dim] = [*range(length)[cells[dim]], last]
-        return coords.isel(cells, missing_dims="ignore")
-
-    def unfold(self, window_dim: Any, cover: bool) -> xr.DataArray:
-        """Return the windows along new dimensions."""
-        array = self._array
-        new = window_dims(self._dims, window_dim)
-        require_new(new, [*array.dims, *array.coords], "window_dim")
-        data = unfold(lazy_data(array), *self._geometry, cover=cover)
-        coords = self._at_labels(array.coords.to_dataset(), cover)
-        return labelled(data, [*array.dims, *new], coords, array.name, array.attrs)
-
-    def reduce(self, op: str, ddof: float, q: float | None) -> xr.DataArray:
-        """Return ``op`` of each window."""
-        array = self._array
-        data = reduce_windows(lazy_data(array), op, *self._geometry, ddof=ddof, q=q)
-        coords = self._at_labels(array.coords.to_dataset(), cover=False)
-        return labelled(data, array.dims, coords, array.name, array.attrs)
-
-    def map(
-        self,
-        func: Callable[..., Any],
-        core_dims: Any,
-        out_dims: Any,
-        cover: bool,
-        options: dict[str, Any],
-    ) -> xr.DataArray:
-        """Return ``func`` of each window."""
-        array = self._array
-        core = as_core_dims(array, core_dims, self._dims)
-        require_known(array, core, "array")
-        outer = [dim for dim in array.dims if dim not in core]
-        new = as_out_dims(array, outer, out_dims, options)
-        axes = array.get_axis_num(core)
-        data = map_windows(
-            func, lazy_data(array), *self._geometry, core_axes=axes, cover=cover, **options
-        )
-        shape = data.shape[len(outer) :]
-        if len(shape) != len(new):
+def _geometry(
+    array: xr.DataArray, dims: list[Hashable], size: Any, step: Any, label: Any, cover: bool
+) -> tuple[tuple[Any, ...], dict[Hashable, Any]]:
+    """Return the windows' axes, sizes and steps, and the cells that label them."""
+    sizes = [as_int(n, "size", 1) for n in for_each(dims, size, "size")]
+    steps = [as_int(n, "step", 1) for n in for_each(dims, step, "step", 1)]
+    labels, cells = for_each(dims, label, "label", "start"), dict[Hashable, Any]()
+    for dim, size, step, label in zip(dims, sizes, steps, labels, strict=True):
+        if size > (length := array.sizes[dim]):
             raise ValueError(
-                f"func gives each window a result of shape {shape}, so out_dims needs "
-                f"{len(shape)} names, got {out_dims!r}"
+                f"size {size} is more than the length {length} of dimension {dim!r}; use a "
+                "smaller size or pad the array"
             )
-        coords = coords_after(array, core, dict(zip(new, shape, strict=True)))
-        coords = self._at_labels(coords, cover)
-        return labelled(data, outer + new, coords, array.name, array.attrs)
+        offsets = {"start": 0, "center": size // 2, "end": size - 1}
+        first = offsets[as_choice(label, "label", tuple(offsets))]
+        last = first + length - size
+        # A slice keeps an index's frequency, and is cheap on lazy coordinates.
+        cells[dim] = slice(first, last + 1, min(step, length))
+        if cover and (length - size) % step:
+            cells[dim] = [*range(first, last, step), last]
+    return (array.get_axis_num(dims), sizes, steps), cells
+
+
+@keeps_kind
+def unfold(
+    array: xr.DataArray,
+    dim: Any,
+    size: Any,
+    step: Any = 1,
+    *,
+    window_dim: Any = None,
+    label: Any = "start",
+    cover: bool = False,
+) -> xr.DataArray:
+    """Return the whole windows along ``dim``, chunked as by `daskheat.unfold`.
+
+    Parameters
+    ----------
+    dim : name or sequence of names
+        The dimensions to slide along. They then count windows.
+    size, step : int or dict by name
+        The windows' length, and the distance between their starts.
+    window_dim : name or dict by name, optional
+        The new last dimensions, by default ``"<dim>_window"``.
+    label : {"start", "center", "end"} or dict by name, optional
+        The cell whose coordinates a window takes. The centre is cell ``size // 2``.
+    cover : bool, optional
+        Add a last window flush with the end, where cells would be left over there.
+
+    See Also
+    --------
+    daskheat.unfold, reduce_windows, map_windows
+
+    Examples
+    --------
+    >>> import daskheat.xarray, xarray as xr
+    >>> x = xr.DataArray([1, 2, 3, 4], coords={"t": [10, 20, 30, 40]})
+    >>> windows = x.heat.unfold("t", 3, label="end")
+    >>> windows.dims, windows.t.values
+    (('t', 't_window'), array([30, 40]))
+    """
+    dims = windowed_dims(array, dim)
+    geometry, cells = _geometry(array, dims, size, step, label, cover)
+    new = window_dims(dims, window_dim)
+    require_new(new, [*array.dims, *array.coords], "window_dim")
+    data = unfold_by_axis(lazy_data(array), *geometry, cover=cover)
+    coords = array.coords.to_dataset().isel(cells, missing_dims="ignore")
+    return labelled(data, [*array.dims, *new], coords, array.name, array.attrs)
+
+
+@keeps_kind
+def reduce_windows(
+    array: xr.DataArray,
+    op: str,
+    dim: Any,
+    size: Any,
+    step: Any = 1,
+    *,
+    label: Any = "start",
+    ddof: float = 0,
+    q: float | None = None,
+) -> xr.DataArray:
+    """Return ``op`` of each whole window, placed, labelled and chunked as by `unfold`.
+
+    See Also
+    --------
+    daskheat.reduce_windows : Describes ``op``, ``ddof`` and ``q``.
+
+    Examples
+    --------
+    >>> import daskheat.xarray, xarray as xr
+    >>> xr.DataArray([1, 2, 4], dims="t").heat.reduce_windows("mean", "t", 2).values
+    array([1.5, 3. ])
+    """
+    geometry, cells = _geometry(array, windowed_dims(array, dim), size, step, label, cover=False)
+    data = reduce_windows_by_axis(lazy_data(array), op, *geometry, ddof=ddof, q=q)
+    coords = array.coords.to_dataset().isel(cells, missing_dims="ignore")
+    return labelled(data, array.dims, coords, array.name, array.attrs)
+
+
+@keeps_kind
+def map_windows(
+    array: xr.DataArray,
+    /,
+    func: Callable[..., Any],
+    dim: Any,
+    size: Any,
+    step: Any = 1,
+    *,
+    core_dims: Any = (),
+    out_dims: Any = (),
+    label: Any = "start",
+    cover: bool = False,
+    **kwargs: Any,
+) -> xr.DataArray:
+    """Return ``func`` of each whole window, placed, labelled and chunked as by `unfold`.
+
+    Parameters
+    ----------
+    func : callable
+        Maps a bare array ``(batch, *core, *window)`` to one ``(batch, *out)``.
+    core_dims : name or sequence of names, optional
+        Dimensions that come whole with each window, and are gone from the result.
+    out_dims : name, sequence of names or dict of lengths by name, optional
+        The dimensions of one window's result, appended in one chunk. A core dimension that
+        returns with the same length keeps its coordinates.
+    **kwargs
+        ``out_shape``, ``dtype`` and ``batch_size``; the rest goes to ``func``.
+
+    See Also
+    --------
+    daskheat.map_windows
+
+    Examples
+    --------
+    >>> import daskheat.xarray, numpy as np, xarray as xr
+    >>> x = xr.DataArray([1, 9, 2, 3], dims="t")
+    >>> x.heat.map_windows(np.sort, "t", 3, out_dims="order").values
+    array([[1, 2, 9],
+           [2, 3, 9]])
+    """
+    dims = windowed_dims(array, dim)
+    geometry, cells = _geometry(array, dims, size, step, label, cover)
+    core = as_core_dims(array, core_dims, dims)
+    outer = [name for name in array.dims if name not in core]
+    new = as_out_dims(array, outer, out_dims, kwargs)
+    data = map_windows_by_axis(
+        func, lazy_data(array), *geometry, core_axes=array.get_axis_num(core), cover=cover, **kwargs
+    )
+    shape = data.shape[len(outer) :]
+    if len(shape) != len(new):
+        raise ValueError(
+            f"func gives each window a result of shape {shape}, so out_dims needs "
+            f"{len(shape)} names, got {out_dims!r}"
+        )
+    coords = coords_after(array, core, dict(zip(new, shape, strict=True)))
+    coords = coords.isel(cells, missing_dims="ignore")
+    return labelled(data, outer + new, coords, array.name, array.attrs)

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from daskheat.core.arguments import as_choice, as_flag, as_int
+from daskheat.core.kinds import keeps_kind
 from daskheat.decomposition._eof.graph import analyse
 from daskheat.decomposition._eof.kernels import Settings
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
@@ -14,10 +14,9 @@ from daskheat.interop.xarray.eof.result import EOF
 from daskheat.interop.xarray.eof.weights import weights_of
 from daskheat.interop.xarray.labels import (
     as_dims,
-    coords_on,
     gap_advice,
-    labelled,
     numeric_variables,
+    over_modes,
     require_new,
     unitless,
 )
@@ -36,21 +35,69 @@ def _variables(data: xr.DataArray | xr.Dataset, samples: list[Hashable]) -> Vari
     return variables
 
 
+@keeps_kind
 def eof(
     data: xr.DataArray | xr.Dataset,
     sample_dim: Any,
-    k: Any,
-    weights: Any,
-    center: Any,
-    standardize: Any,
-    mode: Hashable,
-    method: Any,
-    *iteration: Any,
+    k: int,
+    *,
+    weights: Any = None,
+    center: bool = True,
+    standardize: bool = False,
+    method: str = "auto",
+    tol: float | str | None = "auto",
+    passes: int | None = None,
+    seed: int = 0,
+    mode_dim: Hashable = "mode",
 ) -> EOF:
-    """Check the arguments of ``heat.eof``, and label what `analyse` returns."""
+    """Return the ``k`` leading empirical orthogonal functions, lazily.
+
+    Features that are NaN in every sample, and samples that are NaN in every feature, are left
+    out and come back as NaN. A Dataset's variables are analysed together.
+
+    Parameters
+    ----------
+    sample_dim : name or sequence of names
+        All other dimensions are features.
+    k : int
+        The number of modes.
+    weights : "coslat" or xarray.DataArray, optional
+        What each feature's anomalies are multiplied by. ``"coslat"`` is the square root of
+        the cosine of latitude. For a Dataset, a dict or Dataset gives one to each variable.
+    center, standardize : bool
+        Take off each feature's mean; divide by its standard deviation, over n - 1.
+    method : {"auto", "direct", "randomized"}
+        As for `daskheat.linalg.svd`. ``"auto"`` iterates where both sides are long.
+    tol, passes, seed
+        Of the iteration. ``"auto"`` is the dtype's epsilon to the power 2/3, and also gets each
+        variance right to three digits. If ``passes`` do not reach ``tol``, the randomized
+        method raises, and ``method="auto"`` goes on with a direct one.
+    mode_dim : name
+        The new dimension, numbered from 0.
+
+    Returns
+    -------
+    daskheat.xarray.EOF
+        Its components have the features' chunks, and its scores the samples', evened out if
+        they are ragged, as Zarr needs, joined if they are many and small, and cut if ``k``
+        modes would make a block too large.
+
+    Raises
+    ------
+    ValueError
+        When computed, for infinity or any other NaN.
+
+    Examples
+    --------
+    >>> import daskheat.xarray, numpy as np, xarray as xr
+    >>> x = xr.DataArray(np.outer([1, 2, 3], [3, np.nan, 4]), dims=("time", "x"))
+    >>> found = x.heat.eof("time", 1).compute()
+    >>> found.components.values.round(12), found.explained_variance.values.round(12)
+    (array([[0.6, nan, 0.8]]), array([25.]))
+    """
     if not (samples := as_dims(data, sample_dim, "sample_dim")):
         raise ValueError(f"sample_dim must name at least one of {tuple(data.dims)}")
-    require_new([mode], [*data.dims, *data.coords], "mode_dim")
+    require_new([mode_dim], [*data.dims, *data.coords], "mode_dim")
     variables, is_dataset = _variables(data, samples), isinstance(data, xr.Dataset)
     features = {name: [d for d in x.dims if d not in samples] for name, x in variables.items()}
     table = SampleMatrix(variables, samples, features)
@@ -69,20 +116,16 @@ def eof(
     advice = gap_advice(samples, None if is_dataset else features[None])
     settings = Settings(k, as_flag(center, "center"), as_flag(standardize, "standardize"), advice)
     as_choice(method, "method", ("auto", "direct", "randomized"))
-    found = analyse(table.matrix, row, settings, method, *iteration)
+    found = analyse(table.matrix, row, settings, method, tol, passes, seed)
 
-    modes, nothing = xr.Dataset(coords={mode: np.arange(k)}), xr.Dataset()
-    components, patterns = (table.by_feature(x, [mode], modes) for x in found[:2])
-    means, factors = (table.by_feature(x[0], [], nothing) for x in found[2:4])
+    components, patterns = (table.by_feature(x, mode_dim) for x in found[:2])
+    means, factors = (table.by_feature(x[0]) for x in found[2:4])
     for name, array in variables.items():
         components[name].attrs, means[name].attrs = unitless(array), dict(array.attrs)
-        means[name].name = array.name
-    scores, scalars = table.by_sample(found.scores, mode, modes), coords_on(data, [])
+    scores = table.by_sample(found.scores, mode_dim)
     if not (is_dataset or standardize) and "units" in data.attrs:
         scores.attrs["units"] = data.attrs["units"]
-    spectrum = [
-        labelled(x, [mode], scalars.assign_coords(modes.coords), None, {}) for x in found[5:]
-    ]
+    spectrum = [over_modes(x, [mode_dim], scores, mode_dim) for x in found[5:]]
     orders = {name: array.dims for name, array in variables.items()}
     attrs = dict(data.attrs) if is_dataset else {}
     return EOF(components, patterns, means, factors, scores, spectrum, orders, attrs)

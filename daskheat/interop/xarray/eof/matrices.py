@@ -10,12 +10,10 @@ from daskheat.core.graph import budget_of
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.decomposition._stacking import Stacking
 from daskheat.indexing.cuts import is_regular, regular, spans
-from daskheat.interop.xarray.labels import coords_on, labelled, stacking_of
+from daskheat.interop.xarray.labels import Variables, over_modes, stacking_of
 from daskheat.linalg._matrix.batches import with_chunks
 
 _FEW_CHUNKS, _JOINED_CELLS = 64, 2**21
-#: A DataArray is the one variable ``None``.
-Variables = Mapping[Hashable, xr.DataArray]
 
 
 def _evened(x: Array) -> Array:
@@ -62,24 +60,19 @@ class SampleMatrix:
         self._rows, heights = rows[0], rows[0].stacked.chunks[1]
         self.matrix = concatenate([with_chunks(x.stacked.T, 0, heights) for x in rows], axis=1)
 
-    def by_feature(self, rows: Array, outer: Sequence[Hashable], coords: xr.Dataset) -> Variables:
-        """Return each variable's part of an array whose last axis is over all features."""
+    def by_feature(self, rows: Array, *mode: Hashable) -> Variables:
+        """Return each variable's part of a row over all features, or of one for each ``mode``."""
         widths, found = [x.stacked.shape[-1] for x in self._columns.values()], {}
-        for (name, stacking), run in zip(self._columns.items(), spans(widths), strict=True):
-            own = coords_on(self._variables[name], self._features[name]).assign_coords(
-                coords.coords
-            )
-            values = stacking.unstack(rows[..., run.start : run.stop])
-            found[name] = labelled(_evened(values), [*outer, *self._features[name]], own, name, {})
+        for (name, array), run in zip(self._variables.items(), spans(widths), strict=True):
+            values = _evened(self._columns[name].unstack(rows[..., run.start : run.stop]))
+            found[name] = over_modes(values, [*mode, *self._features[name]], array, *mode)
         return found
 
-    def by_sample(self, columns: Array, mode: Hashable, coords: xr.Dataset) -> xr.DataArray:
+    def by_sample(self, columns: Array, mode: Hashable) -> xr.DataArray:
         """Return columns over the samples with their dimensions, and then ``mode``."""
-        values = self._rows.unstack(
-            rechunk_exactly(columns.T, ((columns.shape[1],), columns.chunks[0]), "tasks")
-        )
-        own = coords_on(next(iter(self._variables.values())), self._samples)
-        dims, order = [*self._samples, mode], (*range(1, values.ndim), 0)
-        return labelled(
-            _evened(values).transpose(order), dims, own.assign_coords(coords.coords), None, {}
+        rows = rechunk_exactly(columns.T, ((columns.shape[1],), columns.chunks[0]), "tasks")
+        values = _evened(self._rows.unstack(rows))
+        values = values.transpose(*range(1, values.ndim), 0)
+        return over_modes(
+            values, [*self._samples, mode], next(iter(self._variables.values())), mode
         )

@@ -144,36 +144,27 @@ class EOF:
             )
         if absent := [name for name in self._means if is_dataset and name not in new]:
             raise ValueError(f"new lacks the variables {absent}, which were analysed")
-        variables: dict[Hashable, Any] = {
-            name: new[name] if is_dataset else new for name in self._means
-        }
+        variables: dict[Any, Any] = {name: new[name] if is_dataset else new for name in self._means}
         others, later = [], []
         for name, array in variables.items():
-            later += _require_grid(
-                array, self._means[name], f"new[{name!r}]" if is_dataset else "new"
-            )
+            label = f"new[{name!r}]" if is_dataset else "new"
+            later += _require_grid(array, self._means[name], label)
             others.append([dim for dim in array.dims if dim not in self._means[name].dims])
             if set(others[-1]) != set(others[0]) or self._mode in array.dims or not array.size:
                 raise ValueError(
                     f"new needs samples along the same dimensions in each variable, none of them "
                     f"{self._mode!r}; got {others} and the shape {array.shape}"
                 )
-        table, components = (
-            self._matrix(variables, others[0]),
-            self._matrix(self._components, [self._mode]),
-        )
+        table = self._matrix(variables, others[0])
+        components = self._matrix(self._components, [self._mode])
         mean, factor = (self._matrix(x, []).matrix for x in (self._means, self._factors))
         mask = f"x.where(eof.components.notnull().all({self._mode!r}))"
         advice = f"fill what is missing, as with x.fillna(eof.mean), and mask with {mask}"
         scores = transform(table.matrix, components.matrix, mean, factor, advice)
         for check in later:
             scores = map_blocks(_unless, scores, *check, meta=meta_like(scores))
-        modes = coords_on(self._spectrum[0].reset_coords(drop=True), [self._mode])
-        return (
-            table.by_sample(scores, self._mode, modes)
-            .rename("scores")
-            .assign_attrs(self.scores.attrs)
-        )
+        found = table.by_sample(scores, self._mode)
+        return found.rename("scores").assign_attrs(self.scores.attrs)
 
     @keeps_kind
     def inverse_transform(self, scores: xr.DataArray) -> Any:
@@ -250,10 +241,8 @@ class EOF:
         return None if ratio.chunks else list(map(float, ratio.data))
 
     def __repr__(self) -> str:
-        facts, shares = (
-            ", ".join(f"{k.lower()}=({v})" for k, v in self._facts().items()),
-            self._shares(),
-        )
+        facts = ", ".join(f"{k.lower()}=({v})" for k, v in self._facts().items())
+        shares = self._shares()
         return f"EOF<{facts}, {'lazy' if shares is None else f'explaining {sum(shares):.1%}'}>"
 
     def _repr_html_(self) -> str:

@@ -38,8 +38,12 @@ def evaluate(func: Callable[[], Any]) -> Any:
         return func()
     torch = require_torch()
     with _lock:
-        for patch in () if _running_kernels else _patches():
-            _originals.enter_context(patch)
+        for owner, name, replacement in () if _running_kernels else _replacements():
+            if name in vars(owner):
+                _originals.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                _originals.callback(delattr, owner, name)
+            setattr(owner, name, replacement)
         _running_kernels += 1
     made: dict[int, Any] = {}
     _thread.in_kernel, _thread.hidden, _thread.made = True, {}, made
@@ -66,9 +70,7 @@ def evaluate(func: Callable[[], Any]) -> Any:
 
 
 @functools.cache
-def _patches() -> list[Any]:
-    from unittest.mock import patch
-
+def _replacements() -> list[tuple[type, str, Any]]:
     torch = require_torch()
     call_script, is_compiling = torch.ScriptMethod.__call__, torch.compiler.is_compiling
 
@@ -109,9 +111,9 @@ def _patches() -> list[Any]:
     # TorchScript compiles every property of a module that is not marked as unused.
     mode = property(torch.jit.unused(get_mode), set_mode, lambda m: m.__dict__.pop("training"))
     return [
-        patch.object(torch.nn.Module, "training", mode, create=True),
-        patch.object(torch.ScriptMethod, "__call__", call_method),
-        patch.object(torch.fx.GraphModule, "__getattribute__", get_from_graph),
+        (torch.nn.Module, "training", mode),
+        (torch.ScriptMethod, "__call__", call_method),
+        (torch.fx.GraphModule, "__getattribute__", get_from_graph),
     ]
 
 

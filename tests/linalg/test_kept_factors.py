@@ -105,7 +105,7 @@ def test_after_persist_nothing_is_factored_or_read(factor, a, attempts, monkeypa
         x, (_, log) = dask.compute(factors.solve(b), factors.slogdet())
         assert componentwise_error(a, x, b) <= 100 * roundoff(dtype)
     assert (reads, calls) == ([], [])
-    assert not {"lu-panel", "lu-retry-panel", "det-qr-panel"} & {*labels_of(factors.slogdet()[1])}
+    assert not {"lu-panel", "lu-retry-panel"} & {*labels_of(factors.slogdet()[1])}
     assert log == pytest.approx(dh.linalg.slogdet(a).logabsdet.compute(), rel=1e-6)
 
 

@@ -14,7 +14,7 @@ from daskheat.display.cards import lu_card
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes
 from daskheat.linalg._lu.graph import drivers
-from daskheat.linalg._lu.graph.factors import TiledLU
+from daskheat.linalg._lu.graph.tiled import TiledLU
 from daskheat.linalg._lu.kernels import determinants, stacks
 from daskheat.linalg._lu.kernels.scaling import in_double
 from daskheat.linalg._lu.plan import PANEL_WIDTH

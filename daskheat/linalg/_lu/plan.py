@@ -67,7 +67,7 @@ def strip_widths(rows: int, columns: int, budget: Budget) -> Sizes:
     return subdivide([columns], max(1, min(wanted, cells // rows)))
 
 
-def panel_runs(panels: range, longest: int = _PANELS_A_TASK) -> list[range]:
+def panel_runs(panels: range, longest: int) -> list[range]:
     """Cut ``panels`` into runs of at most ``longest``, or one."""
     longest = max(1, longest)
     return [panels[k : k + longest] for k in range(0, len(panels), longest)]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import daskheat as dh
 from daskheat.backends import host
-from daskheat.linalg._lu.graph import factors
-from daskheat.linalg._lu.kernels import balancing
+from daskheat.linalg._lu.graph import tiled
+from daskheat.linalg._lu.kernels import scaling
 from tests.support.graphs import largest_result
 from tests.support.matrices import chunk_size, componentwise_error, norm1
 from tests.support.spies import calls_to
@@ -123,7 +123,7 @@ def test_a_large_dense_matrix_is_balanced_from_a_sample(monkeypatch):
     monkeypatch.setattr("daskheat.linalg._lu.plan._BALANCED_ENTRIES", 0)
     rng, core = np.random.default_rng(0), random_data((300, 300))
     a = 10 ** rng.uniform(-200, 200, (300, 1)) * core * 10 ** rng.uniform(-50, 50, 300)
-    seen = calls_to(monkeypatch, balancing, "_sinkhorn")
+    seen = calls_to(monkeypatch, scaling, "_sinkhorn")
     b = a @ (1 / abs(a).max(axis=0))
     x = dh.linalg.solve(a, b).compute()
     assert componentwise_error(a, x, b) < 1e-14
@@ -172,7 +172,7 @@ def test_only_a_failed_attempt_is_repeated(span, panels, monkeypatch):
 
 
 def test_a_large_inverse_trusts_good_factors(monkeypatch):
-    a, products = random_data((600, 600)), calls_to(monkeypatch, factors, "add_products")
+    a, products = random_data((600, 600)), calls_to(monkeypatch, tiled, "add_products")
     dh.linalg.inv(a).compute()
     assert max(call[0].shape[1] for call in products) < 10
     dh.linalg.inv(a * np.logspace(0, 9, 600)[:, None]).compute()
@@ -213,6 +213,6 @@ def test_growth_that_hides_in_small_rows(n, decades, dtype, monkeypatch):
     atol = 100 * n * np.finfo(dtype).eps
     np.testing.assert_allclose(dh.linalg.solve(da.from_array(a, 100), b), x, rtol=0, atol=atol)
     # With a scaling that does not suit the matrix, the answer is right or refused.
-    monkeypatch.setattr(balancing, "_EVEN_BITS", -1)
+    monkeypatch.setattr(scaling, "_EVEN_BITS", -1)
     with contextlib.suppress(np.linalg.LinAlgError):
         np.testing.assert_allclose(dh.linalg.solve(a, b).compute(), x, rtol=0, atol=atol)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.linalg._lu.kernels import condition as estimates
+from daskheat.linalg._lu.kernels import checks, determinants
 from daskheat.linalg._lu.kernels.stacks import StackLU
 from daskheat.linalg._lu.plan import shuffled
 from tests.support.graphs import largest_result, no_compute
@@ -19,6 +19,7 @@ from tests.support.matrices import (
     roundoff,
     with_condition,
 )
+from tests.support.spies import calls_to
 from tests.support.strategies import DTYPES, chunkings, random_data, seeds
 
 LinAlgError = np.linalg.LinAlgError
@@ -133,9 +134,9 @@ def test_matrices_whose_pivots_grow(device, lazy, a):
     np.testing.assert_allclose(log, np.log(scipy.linalg.svdvals(a)).sum(), rtol=1e-10)
 
 
-def grows_in_both_orders(n):
+def grows_in_both_orders(n, shuffle=None):
     """Two of Wilkinson's matrices on the diagonal, one of them laid out for the shuffled order."""
-    a, order = np.zeros((2 * n, 2 * n)), [j - n for j in shuffled(2 * n) if j >= n]
+    a, order = np.zeros((2 * n, 2 * n)), [j - n for j in shuffle or shuffled(2 * n) if j >= n]
     a[:n, :n], a[n:, n:][:, order] = two_growing_columns(n), two_growing_columns(n)
     return a
 
@@ -152,19 +153,30 @@ def test_growth_in_both_orders_is_never_silent(device):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize("route", ["stack", "strips"])
 def test_determinants_where_both_orders_grow(device, dtype, route, monkeypatch):
-    if route == "strips":
-        # The strips shuffle in another way than the matrix is laid out for.
-        monkeypatch.setattr(
-            "daskheat.linalg._lu.graph.factors.shuffled", lambda count: tuple(range(count))
-        )
-    a = (grows_in_both_orders(70) * (1j**0.3 if dtype == "complex128" else -1)).astype(dtype)
-    with chunk_size(1400 * a.itemsize if route == "strips" else "128MiB"):
-        found = dh.linalg.slogdet(device.array(a, 30))
-    sign, log = device.compute_all(*found)
+    def slogdet(shuffle):
+        a = grows_in_both_orders(70, shuffle) * (1j**0.3 if dtype == "complex128" else -1)
+        a = a.astype(dtype)
+        with chunk_size(1400 * a.itemsize if route == "strips" else "128MiB"):
+            found = dh.linalg.slogdet(device.array(a, 30))
+        return a, *device.compute_all(*found)
+
+    # The strips shuffle in a way of their own, which a first call shows.
+    orders = calls_to(monkeypatch, determinants, "_is_odd")
+    slogdet(None)
+    [shuffle] = orders[-1]
+    orders.clear()
+    a, sign, log = slogdet(list(shuffle))
+    assert len(orders) > 1
     q, r = np.linalg.qr(a.astype(complex))
     expected = np.linalg.eigvals(q).prod() * (r.diagonal() / abs(r.diagonal())).prod()
     np.testing.assert_allclose(sign, expected, rtol=1000 * roundoff(dtype))
     np.testing.assert_allclose(log, np.log(abs(r.diagonal())).sum(), rtol=100 * roundoff(dtype))
+
+
+def test_growth_in_every_order_gives_no_determinant(monkeypatch):
+    monkeypatch.setattr("daskheat.linalg._lu.kernels.stacks.shuffled", range)
+    a = np.stack([np.eye(90), two_growing_columns(90)])
+    np.testing.assert_array_equal(dh.linalg.det(a).compute(), [1, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -198,7 +210,7 @@ def test_condition_is_that_of_the_best_scaling(device, dtype, monkeypatch):
     stack = np.stack([a, a * np.logspace(-30, 30, 50)])
     rough = device.to_host(StackLU.of(device.xp.asarray(stack)).estimate.condition)
     assert (best / 2 < rough).all()
-    monkeypatch.setattr(estimates, "_CHANCE", 0)  # No matrix then passes the rough estimate.
+    monkeypatch.setattr(checks, "_CHANCE", 0)  # No matrix then passes the rough estimate.
     found = device.to_host(StackLU.of(device.xp.asarray(stack)).estimate.condition)
     assert ((best / 2 < found) & (found < 5 * best)).all()
 

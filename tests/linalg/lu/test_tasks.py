@@ -8,7 +8,7 @@ import pytest
 import daskheat as dh
 from benchmarks.suites.solve import TASKS_LIMIT, count_tasks
 from daskheat.core import loops
-from daskheat.linalg._lu.kernels import refinement
+from daskheat.linalg._lu.kernels import systems
 from tests.linalg.lu.test_systems import wilkinson
 from tests.linalg.test_kept_factors import badly_scaled
 from tests.support.matrices import chunk_size, componentwise_error
@@ -45,7 +45,7 @@ def test_a_well_behaved_matrix_needs_no_nested_scheduler(dtype, monkeypatch):
 def test_only_the_strips_with_a_large_error_are_refined(monkeypatch):
     a, b = wilkinson(24), np.zeros((24, 40))
     b[:, 0] = random_data(24)
-    refined = calls_to(monkeypatch, refinement, "_corrected")
+    refined = calls_to(monkeypatch, systems, "_corrected")
     with chunk_size("4KiB"):
         x = dh.linalg.solve(da.from_array(a, 20), da.from_array(b, 10))
     assert labels_of(x).count("solve-check") > 1

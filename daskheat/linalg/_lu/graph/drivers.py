@@ -6,8 +6,6 @@ check fails does a `branch` run the drivers of `kernels.systems` and `kernels.de
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,13 +13,13 @@ import numpy as np
 from daskheat.core.adapter import Array, Results, block_of, inline, keys_of, meta_like
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.loops import branch, collections_in, with_collections
-from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes, spans
-from daskheat.linalg._lu.graph.factors import TiledLU, factorize, lazy, quietly
+from daskheat.linalg._lu.graph.factors import factorize, quietly
+from daskheat.linalg._lu.graph.tiled import TiledLU, lazy
 from daskheat.linalg._lu.kernels import determinants, stacks, systems
-from daskheat.linalg._lu.kernels.condition import PROBES, Estimate
-from daskheat.linalg._lu.kernels.refinement import backward_errors, check, unchecked
+from daskheat.linalg._lu.kernels.checks import PROBES, Estimate
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, in_double
 from daskheat.linalg._lu.plan import checks_every_column, strip_widths
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -37,7 +35,7 @@ _MODERATE = 2.0**128
 @pausing_gc()
 def first_attempt(a: Array, dtype: np.dtype, budget: Budget) -> TiledLU:
     """Factor ``a`` as it is, in ``dtype``."""
-    lu = factorize(without_thin_chunks(a), dtype, budget)
+    lu = TiledLU.of(factorize(without_thin_chunks(a), dtype, budget))
     # A rough estimate seldom shows that a matrix is nonsingular in single precision.
     return lu if dtype == in_double(dtype) else lu.with_close_estimate()
 
@@ -54,17 +52,21 @@ def solve_tiled(
     widths = strip_widths(size, columns, budget.of(halves * in_double(dtype).itemsize // 2))
     lu, sides = replace(lu, width=max(PROBES, *widths)), _right_sides(lu, b, widths)
 
-    is_checked = checks_every_column(size, columns, lu.dtype)
-    measure = partial(check, lu) if is_checked else partial(lazy, "solve-check", unchecked)
-    solutions = [measure(lu.solve("solve-substitute", side), side) for side in sides]
-    condition = _needs_improving(lu, solutions, dtype, is_checked)
-    operands = lu, sides, solutions, dtype, is_checked, place
-    groups = lu.groups(*(keys_of(b) + keys_of(x) for b, x in zip(sides, solutions, strict=True)))
-    solutions = branch("solve", condition, _improve, *operands, otherwise=solutions, groups=groups)
+    xs = [lu.solve("solve-substitute", side) for side in sides]
+    pairs = list(zip(xs, sides, strict=True))
+    if checks_every_column(size, columns, lu.dtype):
+        checks = [systems.check(lu, x, b) for x, b in pairs]
+    else:
+        checks = [lazy("solve-check", systems.is_plausible, x, b, lu.magnitudes) for x, b in pairs]
+    condition = _test("solve", systems.needs_improving, lu, dtype, *checks)
+    strips = zip(xs, sides, checks, strict=True)
+    groups = lu.groups(*([key for x in strip for key in keys_of(x)] for strip in strips))
+    operands = lu, xs, sides, checks, dtype, place.name()
+    xs = branch("solve", condition, _improve, *operands, otherwise=xs, groups=groups)
 
-    graph = Graph([lu.magnitudes, *solutions], label, dtype)
-    for j, solution in enumerate(solutions):
-        task = systems.result, dtype, block_of(lu.magnitudes, 0), block_of(solution, 0)
+    graph = Graph([lu.magnitudes, *xs], label, dtype)
+    for j, x in enumerate(xs):
+        task = systems.result, dtype, block_of(lu.magnitudes, 0), block_of(x, 0)
         graph.add(label, (0, j), quietly, *task)
     return graph.array(label, ((size,), widths), meta_like(lu.a, dtype))
 
@@ -87,9 +89,13 @@ def _right_sides(lu: TiledLU, b: Array | None, widths: Sizes) -> list[Results]:
     return [graph.results(label, 1) for label in labels]
 
 
-def _needs_improving(lu: TiledLU, solutions: list[Results], *options: Any) -> Results:
-    operands = lu.magnitudes, lu.estimate, *options, *backward_errors(lu, solutions)
-    return lazy("solve-test", systems.needs_improving, *operands)
+def _test(label: str, test: Callable[..., Any], lu: TiledLU, *operands: Any) -> Results:
+    """Return ``test(magnitudes, estimate, *operands)`` as the condition of a `branch`."""
+    return lazy(f"{label}-test", _is_true, test, lu.magnitudes, lu.estimate, *operands)
+
+
+def _is_true(test: Callable[..., Any], *operands: Any) -> bool:
+    return bool(test(*operands))
 
 
 def _estimated(lu: TiledLU) -> TiledLU:
@@ -102,31 +108,27 @@ def _estimated(lu: TiledLU) -> TiledLU:
 @np.errstate(all="ignore")
 def _improve(
     lu: TiledLU,
+    xs: list[Results],
     sides: list[Results],
-    solutions: list[Results],
+    checks: list[Results],
     dtype: np.dtype,
-    is_checked: bool,
-    place: Place,
+    name: str,
 ) -> list[Results]:
     lu = _estimated(lu)
-    if not is_checked and lu.compute(_needs_improving(lu, solutions, dtype, False))[0]:
-        xs = [lazy("solve-check", attrgetter("x"), solution) for solution in solutions]
-        solutions = [check(lu, x, b) for x, b in zip(xs, sides, strict=True)]
-    return systems.improve(lu, sides, solutions, dtype, place.name)
+    # The close estimate often clears a matrix, which saves the residuals of a whole inverse.
+    if not lu.compute(_test("solve", systems.needs_improving, lu, dtype, *checks))[0]:
+        return xs
+    return systems.improve(lu, xs, sides, dtype, lambda _: name)
 
 
 @pausing_gc()
 def determinant_tiled(lu: TiledLU) -> Results:
     """Return the `Determinant`."""
-    condition = lazy("det-test", _needs_balancing, lu.magnitudes, lu.estimate)
+    condition = _test("det", determinants.needs_balancing, lu)
     first = lazy("det-product", determinants.product_of, lu.diagonal())
     found: Results
     [found] = branch("det", condition, _determinant, lu, otherwise=[first], groups=lu.groups())
     return found
-
-
-def _needs_balancing(magnitudes: Magnitudes, estimate: Estimate) -> bool:
-    return bool(determinants.needs_balancing(magnitudes, estimate))
 
 
 @np.errstate(all="ignore")
@@ -159,7 +161,7 @@ def keep(a: Array) -> tuple[TiledLU, Results]:
     second = lu.second_attempt()
     estimate, product, *parts = branch(
         "lu",
-        lazy("lu-test", _may_need_second_attempt, lu.magnitudes, lu.estimate),
+        _test("lu", _may_need_second_attempt, lu),
         _prepare,
         lu,
         otherwise=[lu.estimate, lazy("det-product", determinants.product_of, lu.diagonal())],
@@ -184,23 +186,19 @@ def _prepare(lu: TiledLU) -> list[Any]:
     return [lu.estimate, determinants.determinant(lu), *collections_in(lu.second)]
 
 
-def _in_one_chunk(x: Array) -> Array:
-    return rechunk_exactly(x, tuple(zip(x.shape)), "tasks")
-
-
 def solve_vector(solve: Callable[[Array], Array], b: Array) -> Array:
     """Solve for one vector, as a matrix of one column. Only the result is cut into b's chunks."""
-    return rechunk_exactly(solve(_in_one_chunk(b)[:, None])[:, 0], b.chunks, "tasks")
+    return rechunk_exactly(solve(in_one_chunk(b)[:, None])[:, 0], b.chunks, "tasks")
 
 
 def factor_whole(a: Array, dtype: np.dtype) -> Results:
     """Factor a small matrix in one task, which all calls on that matrix share."""
-    return lazy("lu-whole", stacks.factor_whole, dtype, _in_one_chunk(a))
+    return lazy("lu-whole", stacks.factor_whole, dtype, in_one_chunk(a))
 
 
 def solve_whole(dtype: np.dtype, a: Array, *b: Array) -> Array:
     """Return ``a⁻¹ b``, or ``a⁻¹``, of a small matrix, in one chunk."""
-    label, lu, sides = "solve" if b else "inv", factor_whole(a, dtype), [*map(_in_one_chunk, b)]
+    label, lu, sides = "solve" if b else "inv", factor_whole(a, dtype), [*map(in_one_chunk, b)]
     graph, blocks = Graph([lu, *sides], label), (block_of(x, 0, 0) for x in sides)
     graph.add(label, (0, 0), stacks.solve_whole, block_of(lu, 0), *blocks)
     return graph.array(label, tuple(zip((a, *b)[-1].shape)), meta_like(a, dtype))

@@ -1,23 +1,21 @@
 """The driver for determinants: the product of U's diagonal, from the first attempt that is stable.
 
-The first two attempts are those of `systems`. If the entries grow in both, the third is a
-Householder QR of the balanced matrix, in which nothing can grow.
+The first two attempts are those of `systems`. If the entries grow in both, as they do only in a
+matrix that was made to suit the shuffle, the columns are shuffled again.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.indexing.cuts import Sizes
-from daskheat.linalg._lu.kernels.condition import Estimate
-from daskheat.linalg._lu.kernels.factors import Factors, choose, merged, replaced
+from daskheat.linalg._lu.kernels.checks import Estimate, Factors
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, entry_sizes, exponents_of, shift
-from daskheat.linalg._matrix.kernels.tiles import TileSpec
-from daskheat.linalg._qr.kernels import householder
-from daskheat.linalg._qr.kernels.householder import Reflector
 
+_MOST_SHUFFLES = 4
 _LOG_TWO = math.log(2)
 # Two to this power, or its inverse, is beyond every dtype.
 _HUGE_EXPONENT = 4096
@@ -33,26 +31,33 @@ class Determinant(NamedTuple):
 
 def determinant(lu: Factors) -> Determinant:
     """Return the determinant of each matrix."""
-    diagonal, magnitudes, first = lu.compute(lu.diagonal(), lu.magnitudes, lu.estimate)
-    found = product_of(diagonal)
-    if not bool((again := needs_balancing(magnitudes, first)).any()):
-        return found
-    scaling, lu = lu.balanced(chosen := choose(again))
-    scaling, diagonal, second = lu.compute(scaling, lu.diagonal(), lu.estimate)
-    if bool((failed := second.failed_by_growth).any()):
-        diagonal = replaced(diagonal, choose(failed), *lu.compute(lu.qr_diagonal(choose(failed))))
-    sign, log, power = product_of(diagonal)
-    sign = -sign if _is_odd(scaling.order) else sign
-    other = sign, log, power + (scaling.rows + scaling.columns).sum(axis=-1)
-    # Where neither attempt promises a digit the first stays, as it is exact on triangles.
-    is_closer = second.condition * second.error <= (first.condition * first.error)[chosen]
-    taken = failed | first.pivot_growth[chosen] | (second.nonsingular & is_closer)
-    return Determinant(*merged(found, chosen, taken, other))
+    diagonal, magnitudes, estimate = lu.compute(lu.diagonal(), lu.magnitudes, lu.estimate)
+    again = needs_balancing(magnitudes, estimate)
+    found: Determinant = lu.amend(again, _after_balancing, product_of(diagonal))
+    return found
 
 
 def needs_balancing(magnitudes: Magnitudes, estimate: Estimate) -> Chunk:
     """Tell for each matrix whether the first attempt may be inaccurate."""
     return magnitudes.scalable & ~estimate.reliable
+
+
+def _after_balancing(lu: Factors, old: Determinant, shuffles: int = _MOST_SHUFFLES) -> Determinant:
+    """Factor again after balancing, and return the determinant that is likely to be closer."""
+    xp = namespace(old.log)
+    if not shuffles:
+        return old._replace(sign=old.sign * math.nan, log=old.log * math.nan)
+    scaling, balanced = lu.balanced()
+    values = scaling, balanced.diagonal(), lu.estimate, balanced.estimate
+    scaling, diagonal, first, second = lu.compute(*values)
+    failed, again = second.failed_by_growth, partial(_after_balancing, shuffles=shuffles - 1)
+    sign, log, power = balanced.amend(failed, again, product_of(diagonal))
+    sign = -sign if _is_odd(scaling.order) else sign
+    new = sign, log, power + (scaling.rows + scaling.columns).sum(axis=-1)
+    # Where neither attempt promises a digit the first stays, as it is exact on triangles.
+    is_closer = second.condition * second.error <= first.condition * first.error
+    taken = failed | first.pivot_growth | (second.nonsingular & is_closer)
+    return Determinant(*(xp.where(taken, y, x) for x, y in zip(old, new, strict=True)))
 
 
 def _is_odd(order: Sizes) -> bool:
@@ -97,21 +102,3 @@ def results(
     value = xp.asarray(sign * xp.exp(log - whole * _LOG_TWO))
     shift(value, xp.clip(power + whole, -_HUGE_EXPONENT, _HUGE_EXPONENT).astype(np.int32))
     return (finish(value, 0, dtype),)
-
-
-def reflect_strip(strip: Chunk, *reflectors: Reflector) -> Chunk:
-    """Apply the Qᴴ of earlier strips."""
-    return householder.apply_qh(reflectors, True, TileSpec.topped_by(strip, len(strip)), strip)
-
-
-def qr_of_strip(strip: Chunk, start: int) -> Reflector:
-    """Factor a strip's rows from ``start`` on."""
-    rows = strip[start:]
-    return householder.factor(TileSpec.topped_by(rows, len(rows)), True, rows)
-
-
-def diagonal_of_qr(reflector: Reflector) -> Chunk:
-    """Return R's diagonal times the determinants of the reflections that made it."""
-    tau = reflector.tau
-    turns = namespace(tau).where(tau == 0, 1, -tau / tau.conj())
-    return reflector.r.diagonal() * reflector.signs * turns

@@ -8,7 +8,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._lu.kernels.products import SLAB_ELEMENTS, Scratch
-from daskheat.linalg._lu.kernels.scaling import Magnitudes, Scaling, entry_sizes
+from daskheat.linalg._lu.kernels.scaling import Magnitudes, entry_sizes
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy
 
 
@@ -120,7 +120,7 @@ def factor(strip: Pending, _awaited: None, newest: Lower | None = None) -> Lower
     diagonal[0] *= 1 - 2 * (swaps % 2)
     if newest:
         magnitudes = newest.magnitudes.beside(magnitudes)
-        diagonal = joined(newest.diagonal, diagonal)
+        diagonal = namespace(tile).concatenate([newest.diagonal, diagonal])
     return Lower(pivots, magnitudes, diagonal, top, start, tile)
 
 
@@ -134,18 +134,6 @@ def upper(strip: Pending, panel: Lower) -> Chunk:
     return u
 
 
-def joined(*vectors: Chunk) -> Chunk:
-    """Return the vectors end to end."""
-    return namespace(vectors[0]).concatenate(vectors)
-
-
 def column_peaks(*uppers: Chunk) -> Chunk:
     """Return the largest size in each of these columns of U."""
-    return joined(*(entry_sizes(u).max(axis=0) for u in uppers))
-
-
-def rescale(scaling: Scaling, columns: range, start: int, tile: Chunk) -> Chunk:
-    """Turn a task's own copy of these columns of A into those of R A C P from ``start`` on."""
-    tile = scaling.apply(tile, slice(columns.start, columns.stop))
-    order = scaling.order[start : start + len(columns)] - columns.start
-    return tile.T[namespace(tile).asarray(order)].T
+    return namespace(uppers[0]).concatenate([entry_sizes(u).max(axis=0) for u in uppers])

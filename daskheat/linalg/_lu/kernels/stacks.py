@@ -10,14 +10,12 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.chunks import adjoint as adjoint_of
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.stacks import put_rows, take_rows
 from daskheat.backends.threads import one_blas_thread
-from daskheat.linalg._lu.kernels import determinants, systems
-from daskheat.linalg._lu.kernels.balancing import balance, needs_no_balance, stack_entries
-from daskheat.linalg._lu.kernels.condition import close_estimate, rough_estimate
-from daskheat.linalg._lu.kernels.factors import can_skip
+from daskheat.linalg._lu.kernels import determinants, scaling, systems
+from daskheat.linalg._lu.kernels.checks import close_estimate, rough_estimate
 from daskheat.linalg._lu.kernels.products import Products
-from daskheat.linalg._lu.kernels.refinement import check
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, Scaling, entry_sizes, in_double
 from daskheat.linalg._lu.plan import shuffled
 from daskheat.linalg._matrix.kernels.places import Place
@@ -30,7 +28,16 @@ _TINY = 6
 
 
 def _laid_out(stack: Chunk) -> Chunk:
-    return namespace(stack).asfortranarray(stack) if stack.shape[1] <= _TINY else stack
+    is_tiny = stack.ndim > 1 and stack.shape[1] <= _TINY
+    return namespace(stack).asfortranarray(stack) if is_tiny else stack
+
+
+def _map_arrays(func: Callable[..., Chunk], first: Any, *others: Any) -> Any:
+    """Apply ``func`` to the arrays in lists and named tuples that are nested alike."""
+    if not isinstance(first, list | tuple):
+        return func(first, *others)
+    found = [_map_arrays(func, *members) for members in zip(first, *others, strict=True)]
+    return found if isinstance(first, list) else type(first)(*found)
 
 
 class StackLU(NamedTuple):
@@ -50,7 +57,8 @@ class StackLU(NamedTuple):
         packed = a.copy(order="K")
         lu = cls(a, packed, *backend(a).lu_stack(packed), Magnitudes.of(a))
         lu = lu._replace(estimate=rough_estimate(lu))
-        if first_dtype is None and can_skip(lu.estimate.reliable):
+        # A GPU would lose more by waiting to see whether the rough estimate is enough.
+        if first_dtype is None and not backend(a).QUEUES_WORK and lu.estimate.reliable.all():
             return lu
         return lu._replace(estimate=close_estimate(lu, first_dtype))
 
@@ -66,6 +74,18 @@ class StackLU(NamedTuple):
 
     def compute(self, *values: Any) -> list[Any]:
         return list(values)
+
+    def amend(self, flags: Chunk, driver: Callable[..., Any], old: Any, *operands: Any) -> Any:
+        if not bool(flags.any()):
+            return old
+
+        def amended(whole: Chunk, part: Chunk) -> Chunk:
+            whole = whole.copy(order="K")
+            whole[flags] = part
+            return whole
+
+        flagged = _map_arrays(lambda x: _laid_out(x[flags]), [self, old, *operands])
+        return _map_arrays(amended, old, driver(*flagged))
 
     def solve(self, label: str, b: Chunk, *, adjoint: bool = False) -> Chunk:
         solve = backend(b).solve_stack
@@ -87,15 +107,11 @@ class StackLU(NamedTuple):
         diagonal[:, 0] *= 1 - 2 * (self.swaps % 2)
         return diagonal
 
-    def qr_diagonal(self, chosen: Chunk) -> Chunk:
-        reflectors = (determinants.qr_of_strip(a, 0) for a in self.a[chosen])
-        return namespace(self.a).stack([determinants.diagonal_of_qr(x) for x in reflectors])
-
-    def balanced(self, chosen: Chunk) -> tuple[Scaling, "StackLU"]:
-        a, order = cast(self.a[chosen], in_double(self.dtype)), shuffled(self.a.shape[-1])
-        plain = needs_no_balance(self.magnitudes, self.estimate)[chosen]
-        scaling = balance(a.shape[:-1], plain, order, stack_entries(a))
-        return scaling, self.of(scaling.apply(a)[:, :, namespace(a).asarray(order)], self.dtype)
+    def balanced(self) -> tuple[Scaling, "StackLU"]:
+        a, order = cast(self.a, in_double(self.dtype)), shuffled(self.a.shape[-1])
+        plain = self.estimate.needs_no_balance(self.magnitudes)
+        scales = scaling.balance(a.shape[:-1], plain, order, scaling.stack_entries(a))
+        return scales, self.of(scales.apply(a)[:, :, namespace(a).asarray(order)], self.dtype)
 
 
 def _slabs(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
@@ -116,22 +132,28 @@ def _joined(batch: tuple[int, ...], slabs: Iterable[Chunk]) -> Chunk:
     return namespace(parts[0]).concatenate(parts).reshape((*batch, *parts[0].shape[1:]))
 
 
-def _solve_slab(name: Callable[..., str], lu: StackLU, b: Chunk | None = None) -> Chunk:
+def _solve_slab(name: Callable[[int], str], lu: StackLU, b: Chunk | None = None) -> Chunk:
+    """Solve each system, or invert. ``name`` gets the number of a matrix that has no solution."""
     xp, a = namespace(lu.a), lu.a
     if b is None:
         b = _laid_out(xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape))
-    [solution] = systems.improve(lu, [b], [check(lu, lu.solve("", b), b)], a.dtype, name)
-    return systems.result(a.dtype, lu.magnitudes, solution)
+    x = lu.solve("", b)
+    flags = systems.needs_improving(lu.magnitudes, lu.estimate, a.dtype, systems.check(lu, x, b))
+    improve = partial(
+        systems.improve, dtype=a.dtype, name=lambda i: name(int(xp.nonzero(flags)[0][i]))
+    )
+    [x] = lu.amend(flags, improve, [x], [b])
+    return systems.result(a.dtype, lu.magnitudes, x)
 
 
-def _name(place: Place, batch: tuple[int, ...], start: int, flags: Chunk) -> str:
-    """Name the first flagged matrix of the slab that begins with the matrix ``start``."""
-    index = start + int(flags.argmax())
-    return place.name(np.arange(math.prod(batch)).reshape(batch) == index)
+def _name(place: Place, batch: tuple[int, ...], start: int, number: int) -> str:
+    """Name a matrix of the slab that begins with the matrix ``start``."""
+    return place.name(np.arange(math.prod(batch)).reshape(batch) == start + number)
 
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def solve_stack(place: Place, dtype: np.dtype, *operands: Chunk) -> tuple[Chunk]:
     """Solve each system of the stacks a and b, or without b invert each matrix."""
     batch, found, start = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), [], 0
@@ -143,6 +165,7 @@ def solve_stack(place: Place, dtype: np.dtype, *operands: Chunk) -> tuple[Chunk]
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def determinant_stack(logarithm: bool, dtype: np.dtype, stack: Chunk) -> tuple[Chunk, ...]:
     """Return ``(sign, log)`` or ``(det,)`` for each matrix of a stack."""
     xp, batch = namespace(stack), stack.shape[:-2]

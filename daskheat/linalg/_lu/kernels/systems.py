@@ -13,23 +13,21 @@ in double precision, where the diagonal R and C balance A, and P shuffles the co
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
-from daskheat.linalg._lu.kernels.condition import Estimate
-from daskheat.linalg._lu.kernels.factors import Factors, choose, merged, replaced
-from daskheat.linalg._lu.kernels.refinement import (
-    Solution,
-    backward_errors,
-    better,
-    check,
+from daskheat.linalg._lu.kernels.checks import (
+    Estimate,
+    Factors,
+    componentwise_error,
     normwise_error,
-    refine,
     tolerance,
 )
+from daskheat.linalg._lu.kernels.products import Products
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, Scaling, in_double, shift
 from daskheat.linalg._matrix.kernels.places import lstsq_advice
 from daskheat.linalg._matrix.kernels.tiles import cast
@@ -40,89 +38,164 @@ _FIRST_STEPS = 1
 _SECOND_STEPS = 2
 
 
-def improve(
-    lu: Factors, sides: list[Any], solutions: list[Any], dtype: np.dtype, name: Callable[..., str]
-) -> list[Any]:
-    """Return a backward stable `Solution` for each right-hand side, given the first ones, or raise.
+class Solution(NamedTuple):
+    """Columns of x, their residuals, and the componentwise backward error of each.
 
-    ``dtype`` is that of the result. ``name(flags)`` names the first flagged matrix in an error.
+    The error is zero for a column within the `tolerance`, and infinite for one that is not even
+    stable in norm.
     """
-    solutions = refine(lu, sides, solutions, _FIRST_STEPS)
-    magnitudes, estimate, error = _summary(lu, solutions)
-    again = _needs_second_attempt(magnitudes, estimate, error)
-    # One test for both cases lets a GPU wait only once.
-    if not bool((again | _is_unsolved(magnitudes, estimate, error, dtype)).any()):
-        return solutions
-    if bool(again.any()):
-        solutions, second_lu = _second_attempt(lu, sides, solutions, chosen := choose(again))
-        _, second, error = _summary(second_lu, solutions)
-        # The second estimate counts where the first saw a singular matrix. Its weights do not.
-        facts = merged(estimate[:-2], chosen, ~estimate.nonsingular[chosen], second[:-2])
-        estimate = Estimate._make([*facts, estimate.v, estimate.av])
-    if bool((failed := _is_unsolved(magnitudes, estimate, error, dtype)).any()):
-        raise _failure(name(failed), dtype, estimate, int(failed.argmax()))
+
+    x: Chunk
+    residual: Chunk
+    error: Chunk
+
+
+def check(lu: Factors, x: Any, b: Any) -> Any:
+    """Tell for each matrix whether all columns of ``x`` have a small backward error."""
+    products = lu.multiply("solve-residual", x)
+    return lu.apply("solve-check", _is_accurate, x, b, lu.magnitudes, *products)
+
+
+def _is_accurate(x: Chunk, b: Chunk, magnitudes: Magnitudes, *shares: Products) -> Chunk:
+    signed, absolute = Products.total(shares)
+    error = componentwise_error(b - signed, absolute + abs(b), magnitudes)
+    return _all_pass(error <= tolerance(x.dtype, x.shape[-2]), b)
+
+
+def is_plausible(x: Chunk, b: Chunk, magnitudes: Magnitudes) -> Chunk:
+    """Stand in for `check`: with `reliable` factors of a well-scaled A, x can only overflow."""
+    return magnitudes.well_scaled & _all_pass(namespace(x).isfinite(x).all(axis=-2), b)
+
+
+def _all_pass(passed: Chunk, b: Chunk) -> Chunk:
+    # Nothing can mend a column whose input holds NaN or infinity.
+    return (passed | ~namespace(b).isfinite(b).all(axis=-2)).all(axis=-1)
+
+
+def needs_improving(
+    magnitudes: Magnitudes, estimate: Estimate, dtype: np.dtype, *checks: Chunk
+) -> Chunk:
+    """Tell for each matrix whether `improve` must see its first solutions, given their `check`."""
+    is_solved = estimate.stable & estimate.shows_nonsingular(dtype)
+    return magnitudes.finite & ~reduce(namespace(is_solved).logical_and, checks, is_solved)
+
+
+def improve(
+    lu: Factors, xs: list[Any], sides: list[Any], dtype: np.dtype, name: Callable[[int], str]
+) -> list[Any]:
+    """Return a backward stable x for each right-hand side, given the first ones, or raise.
+
+    ``dtype`` is that of the result. ``name(i)`` is what an error calls the matrix i of a stack.
+    """
+    magnitudes, estimate = lu.compute(lu.magnitudes, lu.estimate)
+    solutions = _refine(lu, xs, sides, _FIRST_STEPS)
+    error = _largest_error(lu, solutions)
+
+    # What stable factors of a well-scaled matrix leave is rounding in entries that should be zero.
+    # In single precision there is still double to try.
+    is_double = lu.dtype == in_double(lu.dtype)
+    is_rounding = estimate.stable & magnitudes.well_scaled & (error < math.inf) & is_double
+    again = magnitudes.scalable & ~(estimate.nonsingular & ((error == 0) | is_rounding))
+    solutions, estimate = lu.amend(again, _second_attempt, [solutions, estimate], sides)
+
+    failed = ~estimate.shows_nonsingular(dtype) | (_largest_error(lu, solutions) == math.inf)
+    if bool(failed.any()):
+        index = int(failed.argmax())
+        raise _failure(name(index), dtype, estimate, index)
+    return [lu.apply("solve-select", attrgetter("x"), solution) for solution in solutions]
+
+
+def _refine(lu: Factors, xs: list[Any], sides: list[Any], steps: int) -> list[Any]:
+    """Return each `Solution` after at most so many ``steps`` of LAPACK's ``gerfs``, persisted."""
+
+    def measured(x: Any, b: Any) -> Any:
+        products = lu.multiply("solve-residual", x)
+        return lu.apply("solve-check", _measure, x, b, lu.magnitudes, *products)
+
+    solutions = lu.persist([measured(x, b) for x, b in zip(xs, sides, strict=True)])
+    for _ in range(steps):
+        unfinished = [j for j, error in enumerate(_errors(lu, solutions)) if bool(error.any())]
+        if not unfinished:
+            break
+        for j in unfinished:
+            old = solutions[j]
+            r = lu.apply("solve-refine", attrgetter("residual"), old)
+            x = lu.apply("solve-refine", _corrected, old, lu.solve("solve-refine", r))
+            solutions[j] = lu.apply("solve-select", _better, old, measured(x, sides[j]))
+        solutions = lu.persist(solutions)
     return solutions
 
 
-def _summary(lu: Factors, solutions: list[Any]) -> tuple[Magnitudes, Estimate, Chunk]:
-    """Compute what the driver branches on. The last is each system's largest backward error."""
-    errors = backward_errors(lu, solutions)
-    magnitudes, estimate, *errors = lu.compute(lu.magnitudes, lu.estimate, *errors)
-    return magnitudes, estimate, reduce(namespace(magnitudes.rows).maximum, errors)
+def _measure(x: Chunk, b: Chunk, magnitudes: Magnitudes, *shares: Products) -> Solution:
+    xp, (signed, absolute) = namespace(x), Products.total(shares)
+    r, limit = b - signed, tolerance(x.dtype, x.shape[-2])
+    error = componentwise_error(r, absolute + abs(b), magnitudes)
+    done = (error <= limit) | ~xp.isfinite(b).all(axis=-2)
+    # Where x should hold an exact zero, a rounding error makes the componentwise error about 1.
+    stable = normwise_error(r, x, b, magnitudes) <= limit
+    return Solution(x, r, xp.where(done, 0, xp.where(stable, error, math.inf)))
 
 
-def _needs_second_attempt(magnitudes: Magnitudes, estimate: Estimate, error: Chunk) -> Chunk:
-    # What stable factors of a well-scaled matrix leave is rounding in entries that should be zero.
-    # In single precision there is still double to try.
-    is_double = magnitudes.rows.dtype == np.float64
-    is_rounding = estimate.stable & magnitudes.well_scaled & (error < math.inf) & is_double
-    return magnitudes.scalable & ~(estimate.nonsingular & ((error == 0) | is_rounding))
+def _errors(lu: Factors, solutions: list[Any]) -> list[Chunk]:
+    return lu.compute(*(lu.apply("solve-error", attrgetter("error"), x) for x in solutions))
 
 
-def _is_unsolved(
-    magnitudes: Magnitudes, estimate: Estimate, error: Chunk, dtype: np.dtype
-) -> Chunk:
-    # Kept factors may be in a higher precision than the result.
-    nonsingular = estimate.nonsingular & (estimate.condition * float(np.finfo(dtype).eps) < 1)
-    return magnitudes.finite & ~(nonsingular & (error < math.inf))
+def _largest_error(lu: Factors, solutions: list[Any]) -> Chunk:
+    errors = _errors(lu, solutions)
+    return namespace(errors[0]).concatenate(errors, axis=-1).max(axis=-1)
 
 
-def _second_attempt(
-    lu: Factors, sides: list[Any], solutions: list[Any], chosen: Any
-) -> tuple[list[Any], Factors]:
-    """Solve the ``chosen`` systems again. Return the better solutions, and the new factors."""
-    scaling, second = lu.balanced(chosen)
-    scaled = [lu.apply("solve-scale", _scale, scaling, b, chosen) for b in sides]
-    ys = [check(second, second.solve("solve-substitute", b), b) for b in scaled]
-    ys = refine(second, scaled, ys, _SECOND_STEPS)
-    found = [
-        lu.apply("solve-unscale", _unscale, scaling, b, chosen, y, x, lu.magnitudes)
+def _corrected(solution: Solution, correction: Chunk) -> Chunk:
+    return solution.x + correction
+
+
+def _better(old: Solution, new: Solution) -> Solution:
+    """Take each unfinished column from ``new``, unless it is clearly worse there."""
+    # The error stays near 1 until the last wrong entry is mended, so a tie is progress.
+    where, taken = namespace(old.x).where, (old.error > 0) & (new.error <= 2 * old.error)
+    return Solution(
+        where(taken[..., None, :], new.x, old.x),
+        where(taken[..., None, :], new.residual, old.residual),
+        where(taken, new.error, old.error),
+    )
+
+
+def _second_attempt(lu: Factors, found: list[Any], sides: list[Any]) -> list[Any]:
+    """Solve again after balancing. Return the better solutions, and the estimate that counts."""
+    solutions, first = found
+    scaling, balanced = lu.balanced()
+    scaled = [lu.apply("solve-scale", _scale, scaling, b) for b in sides]
+    ys = [balanced.solve("solve-substitute", b) for b in scaled]
+    ys = _refine(balanced, ys, scaled, _SECOND_STEPS)
+    solutions = [
+        lu.apply("solve-unscale", _unscale, scaling, b, y, x, lu.magnitudes)
         for b, y, x in zip(sides, ys, solutions, strict=True)
     ]
-    return lu.persist(found), second
+    # The second estimate counts where the first saw a singular matrix. Its weights do not.
+    [second], where = lu.compute(balanced.estimate), namespace(first.v).where
+    facts = (where(first.nonsingular, x, y) for x, y in zip(first[:-2], second[:-2], strict=True))
+    return [lu.persist(solutions), Estimate._make([*facts, first.v, first.av])]
 
 
-def _scale(scaling: Scaling, b: Chunk, chosen: Any) -> Chunk:
-    b = cast(b[chosen], in_double(b.dtype))
+def _scale(scaling: Scaling, b: Chunk) -> Chunk:
+    b = cast(b, in_double(b.dtype))
     return scaling.of_right_side(b).apply(b)
 
 
 def _unscale(
-    scaling: Scaling, b: Chunk, chosen: Any, y: Solution, old: Solution, magnitudes: Magnitudes
+    scaling: Scaling, b: Chunk, y: Solution, old: Solution, magnitudes: Magnitudes
 ) -> Solution:
     """Turn ``y`` into x, and return that in the columns where it beats the ``old`` solution."""
-    xp, dtype, b, error = namespace(b), b.dtype, cast(b[chosen], y.x.dtype), y.error
+    xp, dtype, b = namespace(b), b.dtype, cast(b, y.x.dtype)
     exponents = scaling.of_right_side(b).columns[..., None, :]
     x = y.x[..., xp.asarray(np.argsort(scaling.order)), :]
     x = shift(x, exponents - scaling.columns[..., None])
-    if y.residual is not None:
-        # Unlike the componentwise error, the normwise one changes with the scaling.
-        r = shift(y.residual.copy(order="K"), exponents + scaling.rows[..., None])
-        normwise = normwise_error(r, x, b, Magnitudes(*(sizes[chosen] for sizes in magnitudes)))
-        limit = tolerance(dtype, x.shape[-2])
-        error = xp.where((error <= limit) | (normwise <= limit), error, math.inf)
-    best = better(Solution(old.x[chosen], old.error[chosen]), Solution(x.astype(dtype), error))
-    return Solution(replaced(old.x, chosen, best.x), replaced(old.error, chosen, best.error))
+    r = shift(y.residual.copy(order="K"), exponents + scaling.rows[..., None])
+    # Unlike the componentwise error, the normwise one changes with the scaling.
+    limit = tolerance(dtype, x.shape[-2])
+    stable = (y.error <= limit) | (normwise_error(r, x, b, magnitudes) <= limit)
+    error = xp.where(stable, y.error, math.inf)
+    return _better(old, Solution(x.astype(dtype), r.astype(dtype), error))
 
 
 def _failure(name: str, dtype: np.dtype, estimate: Estimate, index: int) -> Exception:
@@ -139,23 +212,14 @@ def _failure(name: str, dtype: np.dtype, estimate: Estimate, index: int) -> Exce
     )
 
 
-def needs_improving(
-    magnitudes: Magnitudes, estimate: Estimate, dtype: np.dtype, is_checked: bool, *errors: Chunk
-) -> bool:
-    """Tell whether one matrix's first solutions may fall short, so that `improve` must see them."""
-    is_solved = estimate.reliable & (estimate.condition * float(np.finfo(dtype).eps) < 1)
-    is_solved &= namespace(errors[0]).stack(errors).max() == 0
-    return not bool(is_solved if is_checked else is_solved & magnitudes.well_scaled)
-
-
 def as_real(b: Chunk) -> Chunk:
     """Return the real parts of the columns, then the imaginary ones, for real factors to solve."""
     return namespace(b).concatenate([b.real, b.imag], axis=1)
 
 
-def result(dtype: np.dtype, magnitudes: Magnitudes, solution: Solution) -> Chunk:
+def result(dtype: np.dtype, magnitudes: Magnitudes, x: Chunk) -> Chunk:
     """Return x in ``dtype``, undoing `as_real`. A matrix with NaN or infinity gives NaN."""
-    xp, x, finite = namespace(solution.x), solution.x, magnitudes.finite
+    xp, finite = namespace(x), magnitudes.finite
     if x.dtype.kind != dtype.kind:
         parts, half = x, x.shape[1] // 2
         x = xp.empty((len(x), half), dtype)

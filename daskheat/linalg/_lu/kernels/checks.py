@@ -1,4 +1,7 @@
-"""Estimating the condition of A and the error of its factors, from solves with random probes.
+"""What the drivers know of a factored matrix: backward errors, and an estimate of its condition.
+
+With the residual r = b - A x, the componentwise backward error is max |r| / (|A| |x| + |b|)
+(Oettli and Prager). It does not change when the rows or the columns of A are scaled.
 
 No scaling of rows and columns gives a condition number below the spectral radius of |A⁻¹| |A|,
 and some scaling comes as close to it as one likes (Bauer's theorem). For any positive weights v,
@@ -11,14 +14,14 @@ singular A would need all of them to be nearly orthogonal to y.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
-from daskheat.linalg._lu.kernels.factors import Factors
 from daskheat.linalg._lu.kernels.products import Products
-from daskheat.linalg._lu.kernels.refinement import componentwise_error, tolerance
 from daskheat.linalg._lu.kernels.scaling import Magnitudes
 
 #: The number of random right-hand sides.
@@ -27,6 +30,53 @@ PROBES = 3
 _SINGULAR_BOUND = 1 / 16
 # About the chance that one probe makes a singular matrix pass the rough estimate. All must do so.
 _CHANCE = 2**-16
+
+
+class Factors(Protocol):
+    """A square matrix A with its LU factors, so that each driver is written once.
+
+    A `StackLU` holds many small matrices, and works on arrays at once. A `TiledLU` works on lazy
+    values, and labels name their tasks. To branch on a value, a driver must `compute` it.
+    """
+
+    @property
+    def magnitudes(self) -> Any:
+        """The `Magnitudes` of A."""
+
+    @property
+    def estimate(self) -> Any:
+        """The `Estimate` of A's condition and the factors' error."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the factors."""
+
+    def solve(self, label: str, b: Any, *, adjoint: bool = False) -> Any:
+        """Return ``A⁻¹ b``, or ``A⁻ᴴ b``, by substitution alone."""
+
+    def multiply(self, label: str, x: Any) -> list[Any]:
+        """Return `Products` that add up to ``A x`` and ``|A| |x|``."""
+
+    def column_peaks(self) -> list[Any]:
+        """Return the largest size in each column of U, in parts from left to right."""
+
+    def diagonal(self) -> Any:
+        """Return U's diagonal, with the sign of the row swaps, so that its product is det A."""
+
+    def balanced(self) -> tuple[Any, Self]:
+        """Return a `Scaling` for A, and the factors after it, in double precision."""
+
+    def apply(self, label: str, kernel: Callable[..., Any], *operands: Any) -> Any:
+        """Return ``kernel(*operands)``."""
+
+    def persist(self, values: list[Any]) -> list[Any]:
+        """Return the same values, which later steps will not compute again."""
+
+    def compute(self, *values: Any) -> list[Any]:
+        """Return the values themselves. They must be small."""
+
+    def amend(self, flags: Chunk, driver: Callable[..., Any], old: Any, *operands: Any) -> Any:
+        """Return ``driver(self, old, *operands)`` for the flagged matrices, or else ``old``."""
 
 
 class Estimate(NamedTuple):
@@ -55,6 +105,65 @@ class Estimate(NamedTuple):
     def failed_by_growth(self) -> Chunk:
         """Whether the factors say nothing about the matrix, not even that it is singular."""
         return self.pivot_growth & ~self.stable
+
+    def shows_nonsingular(self, dtype: np.dtype) -> Chunk:
+        """Tell whether A is nonsingular in ``dtype`` too, which may be less precise than its LU."""
+        return self.nonsingular & (self.condition * float(np.finfo(dtype).eps) < 1)
+
+    def needs_no_balance(self, magnitudes: Magnitudes) -> Chunk:
+        """Tell whether an attempt with these factors can only have failed for another reason.
+
+        Such matrices are often nearly triangular, and balancing would drive their scales far apart.
+        """
+        return self.pivot_growth | (self.reliable & magnitudes.well_scaled)
+
+
+def tolerance(dtype: np.dtype, size: int) -> float:
+    """Return the backward error that LU stays within on a well-scaled matrix of this ``size``."""
+    return float(np.finfo(dtype).eps) * max(24, size / 32)
+
+
+def _residual_size(r: Chunk, magnitudes: Magnitudes) -> Chunk:
+    """Return |r|, allowing for underflow.
+
+    An underflow in the products can hide a few of the smallest numbers, so those are added. One in
+    x leaves a residual that no solver can avoid, so that is taken off.
+    """
+    quantum = float(np.finfo(r.dtype).smallest_subnormal)
+    return abs(r) + ((0.5 - magnitudes.rows.astype(r.real.dtype)) * (8 * quantum))[..., None]
+
+
+def _largest_ratio(sizes: Chunk, scale: Chunk, if_zero: Chunk = 0) -> Chunk:
+    """Return each column's largest quotient; infinity after an overflow."""
+    xp = namespace(scale)
+    ratios = xp.where(scale == 0, if_zero, sizes / scale).max(axis=-2)
+    return xp.where(xp.isfinite(ratios + scale.max(axis=-2)), ratios, np.inf)
+
+
+def componentwise_error(r: Chunk, scale: Chunk, magnitudes: Magnitudes) -> Chunk:
+    """Return the backward error of each column; ``scale`` is |A| |x| + |b|."""
+    xp, info = namespace(scale), np.finfo(scale.dtype)
+    # In a row of tiny entries, a sum of zero may hide terms that underflowed.
+    tiny = magnitudes.rows < float(info.eps)
+    error = _largest_ratio(_residual_size(r, magnitudes), scale, tiny[..., None])
+    if scale.dtype != np.float32 or not backend(scale).FLUSHES_SUBNORMALS:
+        return error
+    # A GPU may have read entries that matter as zero. Double precision will see them.
+    least = xp.minimum(*(sizes.min(axis=-1, keepdims=True) for sizes in magnitudes))
+    return xp.where(least < float(info.tiny / info.eps), np.inf, error)
+
+
+def normwise_error(r: Chunk, x: Chunk, b: Chunk, magnitudes: Magnitudes) -> Chunk:
+    """Return each column's backward error, relative to the sizes of A's columns and of b.
+
+    That cannot see a small row, so each row is also held to its own size.
+    """
+    xp, largest = namespace(x), _residual_size(r, magnitudes).max(axis=-2, keepdims=True)
+    terms = (magnitudes.columns[..., None] * abs(x)).sum(axis=-2, keepdims=True)
+    by_columns = _largest_ratio(largest, terms + abs(b).max(axis=-2, keepdims=True))
+    scale = magnitudes.rows[..., None] * abs(x).sum(axis=-2, keepdims=True) + abs(b)
+    by_rows = xp.where(scale > float(np.finfo(scale.dtype).tiny), abs(r) / scale, 0)
+    return xp.maximum(by_columns, by_rows.max(axis=-2))
 
 
 def rough_estimate(lu: Factors) -> Any:

@@ -12,12 +12,10 @@ from daskheat.core.arguments import as_dense, as_int, require_known_chunks
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.indexing.cuts import Sizes, spans
-from daskheat.indexing.pieces import Piece
-from daskheat.windows.graph import stream_frames
-from daskheat.windows.halo import boundaries
-from daskheat.windows.halo.graph import Store, exchange, profile_reads
-from daskheat.windows.halo.kernels import build_block
-from daskheat.windows.halo.plan import Filling, PaddedAxis, fill_from_chunks, original_sizes
+from daskheat.windows.graph import WindowSource, stream_frames
+from daskheat.windows.halo.boundaries import as_depths, as_padded, as_sides, rules_of
+from daskheat.windows.halo.exchange import Store, build_block, exchange
+from daskheat.windows.halo.plan import PaddedAxis, original_sizes
 
 
 @keeps_kind
@@ -65,35 +63,24 @@ def halo(x: Any, depth: Any, boundary: Any = "none") -> Array:
     array([5, 0, 1, 2, 3, 2, 3, 4, 5, 0])
     """
     x = as_dense(x, "x")
-    depths, sides = boundaries.as_depths(depth, x.ndim), boundaries.as_sides(boundary, x.ndim)
-    axes = boundaries.padded_axes(x, depths, sides)
-    constants = boundaries.constants_of(sides, x.dtype)
-    boundaries.require_signed(axes, x.dtype)
-    profiles = boundaries.profiles_of(x, axes, sides)
-    if not any(map(any, depths)):
+    depths, sides = as_depths(depth, x.ndim), as_sides(boundary, x.ndim)
+    growing = [axis for axis in range(x.ndim) if any(depths[axis])]
+    require_known_chunks(x, "x", growing)
+    _, axes, walls = padded = as_padded(x, x.shape, depths, sides)
+    if not growing:
         return x.copy()
-    fillings = list(map(_halo_fillings, axes, x.chunks))
-    graph = Graph([x, *profiles.values()], "halo", axes, constants)
-    meta, unknown = meta_like(x), math.isnan(x.size)
-    frames = [
-        [(axis.grow(cells),) for cells in spans(sizes)]
-        for axis, sizes in zip(axes, x.chunks, strict=True)
-        if profiles
+    source = WindowSource(x)
+    grown = [
+        list(map(axis.grow, spans(sizes))) for axis, sizes in zip(axes, source.chunks, strict=True)
     ]
-    reads = profile_reads(profiles, axes, frames)
-    blocks = exchange(graph, "halo-edges", (), Store.of(x), fillings, constants, reads)
-    for index, (recipe, inputs) in zip(np.ndindex(x.numblocks), blocks, strict=True):
-        like = block_of(x, *index) if unknown else meta
-        graph.add("halo", index, build_block, like, recipe, inputs)
-    stream_frames(graph, "halo", x.numblocks, [a for a in range(x.ndim) if any(depths[a])], [x])
-    return graph.array("halo", [[filling.size for filling in axis] for axis in fillings], meta)
-
-
-def _halo_fillings(axis: PaddedAxis, sizes: Sizes) -> list[Filling]:
-    if any(axis.depth):
-        return fill_from_chunks(axis, [(axis.grow(cells),) for cells in spans(sizes)], sizes)
-    whole = slice(None)
-    return [Filling(n, (Piece(i, whole, whole),) if n else ()) for i, n in enumerate(sizes)]
+    frames = [[(cells,) for cells in row] for row in grown]
+    graph = Graph(padded.inputs, "halo", axes, list(walls.items()))
+    blocks = exchange(graph, "halo-edges", (), Store.of(x), axes, frames, walls)
+    for index, arguments in zip(np.ndindex(x.numblocks), blocks, strict=True):
+        graph.add("halo", index, build_block, *arguments)
+    stream_frames(graph, "halo", x.numblocks, growing, [x])
+    chunks = source.restore_unknown(tuple(tuple(map(len, row)) for row in grown))
+    return graph.array("halo", chunks, meta_like(x))
 
 
 @keeps_kind
@@ -130,7 +117,7 @@ def trim(x: Any, depth: Any, boundary: Any = "none", *, chunks: Any = None) -> A
     array([0, 1, 2, 3, 4, 5])
     """
     x = as_array(x)
-    depths, sides = boundaries.as_depths(depth, x.ndim), boundaries.as_sides(boundary, x.ndim)
+    depths, sides = as_depths(depth, x.ndim), as_sides(boundary, x.ndim)
     require_known_chunks(x, "x", [axis for axis in range(x.ndim) if any(depths[axis])])
     if chunks is not None and not (
         isinstance(chunks, tuple | list) and all(isinstance(c, tuple | list) for c in chunks)
@@ -147,7 +134,7 @@ def trim(x: Any, depth: Any, boundary: Any = "none", *, chunks: Any = None) -> A
             original.append(grown)
             cuts.append([slice(None)] * len(grown))
             continue
-        rules = boundaries.rules_of(sides[number])
+        rules = rules_of(sides[number])
         given = None if chunks is None else chunks[number]
         sizes = _sizes_before_halo(number, grown, depths[number], rules, given)
         axis = PaddedAxis(sum(sizes), depths[number], rules)

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from daskheat.core.arguments import (
 )
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import is_array
-from daskheat.windows.halo.kernels import Constants
-from daskheat.windows.halo.plan import CONSTANT, RULES, PaddedAxis, Side
+from daskheat.windows.halo.plan import CONSTANT, RULES, PaddedAxis
 
 Depths = tuple[tuple[int, int], ...]
 #: For each axis, a rule's name, a constant or a `Profile` on each side.
@@ -59,6 +58,20 @@ class Profile:
     """
 
     values: Any
+
+
+class Padded(NamedTuple):
+    """An array with all that fills its ghost cells."""
+
+    array: Array
+    axes: tuple[PaddedAxis, ...]
+    #: By axis and end, a constant in the array's dtype, or a profile that is one long on its axis.
+    walls: dict[tuple[int, int], Any]
+
+    @property
+    def inputs(self) -> list[Array]:
+        """The array and its profiles."""
+        return [self.array, *(x for x in self.walls.values() if isinstance(x, Array))]
 
 
 def _by_side(value: Any, ndim: int, name: str, default: Any) -> list[tuple[Any, Any]]:
@@ -113,18 +126,29 @@ def rules_of(pair: Sequence[Any]) -> tuple[str, str]:
     return before, after
 
 
-def padded_axes(x: Array, depths: Depths, sides: Sides) -> tuple[PaddedAxis, ...]:
-    """Return the axes of ``x`` with their depths and rules, if it can be padded so."""
-    require_known_chunks(x, "x", [axis for axis, depth in enumerate(depths) if any(depth)])
-    axes = tuple(map(PaddedAxis, x.shape, depths, map(rules_of, sides)))
-    for number, axis in enumerate(axes):
-        for depth, rule in zip(axis.depth, axis.rules, strict=True):
-            if depth and not axis.length and rule not in (CONSTANT, "none"):
-                raise ValueError(
-                    f"boundary {rule!r} cannot extend axis {number}, which is empty; "
-                    "use a constant or 'none' there"
-                )
-    return axes
+def as_padded(
+    x: Array, shape: Sequence[int], depths: Depths, sides: Sides, name: str = "boundary"
+) -> Padded:
+    """Check that ``x``, broadcast to ``shape``, can be padded by the rules of its ``sides``."""
+    axes, walls = tuple(map(PaddedAxis, shape, depths, map(rules_of, sides))), {}
+    for number, end in np.ndindex(len(axes), 2):
+        value, depth = sides[number][end], depths[number][end]
+        if isinstance(value, Profile):
+            if depth:
+                walls[number, end] = _profile_array(value.values, x, axes, number, name)
+        elif not isinstance(value, str):
+            walls[number, end] = _cast(value, x.dtype, name)
+        elif depth and value != "none" and not shape[number]:
+            raise ValueError(
+                f"{name} {value!r} cannot extend axis {number}, which is empty; "
+                "use a constant or 'none' there"
+            )
+        elif depth and value == "odd" and x.dtype.kind not in "ifcm":
+            raise ValueError(
+                f"{name} 'odd' negates cells along axis {number}, but dtype {x.dtype} has no sign; "
+                "cast the array with astype, or use 'reflect'"
+            )
+    return Padded(x, axes, walls)
 
 
 def _cast(value: Any, dtype: np.dtype, name: str) -> Any:
@@ -139,46 +163,6 @@ def _cast(value: Any, dtype: np.dtype, name: str) -> Any:
             "choose another constant, or cast the array with astype"
         ) from error
     return cell[0]
-
-
-def constants_of(sides: Sides, dtype: np.dtype, name: str = "boundary") -> Constants:
-    """Return each side's constant cast to ``dtype``: ``None`` for a rule, a `Side` if a profile."""
-
-    def constant(value: Any, side: Side) -> Any:
-        if isinstance(value, Profile):
-            return side
-        return None if isinstance(value, str) else _cast(value, dtype, name)
-
-    return tuple(
-        (constant(before, Side(axis, 0)), constant(after, Side(axis, 1)))
-        for axis, (before, after) in enumerate(sides)
-    )
-
-
-def require_signed(axes: Sequence[PaddedAxis], dtype: np.dtype, name: str = "boundary") -> None:
-    """Refuse ``"odd"`` ghost cells of a dtype that has no negative values."""
-    for number, axis in enumerate(axes):
-        used = (rule for rule, depth in zip(axis.rules, axis.depth, strict=True) if depth)
-        if "odd" in used and dtype.kind not in "ifcm":
-            raise ValueError(
-                f"{name} 'odd' negates cells along axis {number}, but dtype {dtype} has no sign; "
-                "cast the array with astype, or use 'reflect'"
-            )
-
-
-def profiles_of(
-    x: Array, axes: Sequence[PaddedAxis], sides: Sides, name: str = "boundary"
-) -> dict[Side, Array]:
-    """Return the profiles of the sides that have a depth, each one long on its own axis.
-
-    ``x`` gives the chunk type and the dtype, and ``axes`` the shape.
-    """
-    return {
-        Side(number, end): _profile_array(value.values, x, axes, number, name)
-        for number, (axis, pair) in enumerate(zip(axes, sides, strict=True))
-        for end, value in enumerate(pair)
-        if isinstance(value, Profile) and axis.depth[end]
-    }
 
 
 def _profile_array(values: Any, x: Array, axes: Sequence[PaddedAxis], own: int, name: str) -> Array:

@@ -3,6 +3,7 @@
 Cells keep their coordinates in the whole array, so ghost cells lie below 0 or from its length on.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -23,8 +24,8 @@ class PaddedAxis(NamedTuple):
     """One axis of an array, with its ``(before, after)`` depths and boundary rules."""
 
     length: int
-    depth: tuple[int, int]
-    rules: tuple[str, str]
+    depth: tuple[int, int] = (0, 0)
+    rules: tuple[str, str] = ("none", "none")
 
     def grow(self, cells: range) -> range:
         """Return ``cells`` with their halo."""
@@ -48,15 +49,8 @@ class GhostRun(NamedTuple):
     negated: bool = False
 
 
-class Side(NamedTuple):
-    """The start (0) or the end (1) of an axis."""
-
-    axis: int
-    end: int
-
-
 class Filling(NamedTuple):
-    """How a block is filled along one axis. ``walls`` are each constant's side and place."""
+    """How a block is filled along one axis. ``walls`` are the end and place of given cells."""
 
     size: int
     pieces: tuple[Piece, ...]
@@ -121,22 +115,24 @@ def _fill(axis: PaddedAxis, frame: Frame, bounds: Sequence[int], stretch: bool =
 
 def fill_from_chunks(axis: PaddedAxis, frames: Iterable[Frame], sizes: Sizes) -> list[Filling]:
     """Fill each frame from chunks of ``sizes``, broadcasting an axis of one cell."""
+    if math.isnan(axis.length):
+        # Such an axis has no depth, so each block takes its own chunk whole.
+        return [Filling(n, (Piece(i, slice(None), slice(None)),)) for i, n in enumerate(sizes)]
     bounds = edges(sizes)
     return [_fill(axis, frame, bounds, bounds[-1] != axis.length) for frame in frames]
 
 
 def fill_profile(
-    axes: Sequence[PaddedAxis], side: Side, frames: Sequence[Sequence[Frame]], chunks: Chunks
+    axes: Sequence[PaddedAxis], own: int, frames: Sequence[Sequence[Frame]], chunks: Chunks
 ) -> list[list[Filling]]:
-    """Fill each block's one layer of the profile on ``side``, from a profile in ``chunks``."""
+    """Fill each block's one layer of a profile on the axis ``own``, from its ``chunks``."""
     fillings = []
     for number, (axis, row, sizes) in enumerate(zip(axes, frames, chunks, strict=True)):
-        if number == side.axis:
-            layer = PaddedAxis(1, (0, 0), ("none", "none"))
-            fillings.append(fill_from_chunks(layer, [(range(1),)], sizes) * len(row))
+        if number == own:
+            fillings.append(fill_from_chunks(PaddedAxis(1), [(range(1),)], sizes) * len(row))
             continue
         # A later axis negates its ghost cells in the block itself, the profile's among them.
-        instead = {CONSTANT: "nearest", "odd": "odd" if number < side.axis else "reflect"}
+        instead = {CONSTANT: "nearest", "odd": "odd" if number < own else "reflect"}
         before, after = (instead.get(rule, rule) for rule in axis.rules)
         fillings.append(fill_from_chunks(axis._replace(rules=(before, after)), row, sizes))
     return fillings
@@ -146,19 +142,15 @@ def _position(frame: Frame, cell: int) -> int:
     return sum(min(len(cells), max(0, cell - cells.start)) for cells in frame)
 
 
-def _moved(piece: Piece, shift: int) -> Piece:
-    start, stop, step = piece.source.start, piece.source.stop, piece.source.step
-    if step is None:
-        return Piece(0, slice(start + shift, stop + shift), piece.target)
-    first = 0 if stop is None else stop + 1
-    return Piece(0, _reverse(slice(first + shift, start + 1 + shift)), piece.target)
-
-
 @lru_cache(maxsize=2**14)
 def refill(axis: PaddedAxis, held: Frame, frame: Frame) -> Filling:
     """Fill ``frame`` from a block that holds ``held``, ignoring that block's own ghost cells."""
-    filling = _fill(axis, frame, (0, axis.length))
-    pieces = (_moved(p, _position(held, p.source.start) - p.source.start) for p in filling.pieces)
+    filling, pieces = _fill(axis, frame, (0, axis.length)), []
+    for _, source, target in filling.pieces:
+        cells = range(axis.length)[source]
+        first = _position(held, min(cells[0], cells[-1]))
+        moved = slice(first, first + len(cells))
+        pieces.append(Piece(0, _reverse(moved) if source.step else moved, target))
     return filling._replace(pieces=tuple(pieces))
 
 

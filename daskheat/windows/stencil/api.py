@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,11 +20,9 @@ from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import is_array, keeps_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.windows.arguments import bind, parameters_of, signature_of
-from daskheat.windows.halo import boundaries
-from daskheat.windows.halo.boundaries import Depths, Sides
-from daskheat.windows.halo.plan import PaddedAxis
+from daskheat.windows.halo.boundaries import Depths, Sides, as_depths, as_padded, as_sides, rules_of
 from daskheat.windows.stencil.check import check_reach, screen_reach
-from daskheat.windows.stencil.graph import Operand, add_steps
+from daskheat.windows.stencil.graph import add_steps
 from daskheat.windows.stencil.kernels import Scheme
 from daskheat.windows.stencil.plan import DEVICE, HOST, plan_stencil
 
@@ -125,7 +122,7 @@ def stencil(
     unbound, func = func, bind(func, kept)
     arrays, fields = _operands(x, fields)
     first, count = arrays[0], len(arrays)
-    depths = boundaries.as_depths(depth, first.ndim)
+    depths = as_depths(depth, first.ndim)
     sides = _sides_of_each(boundary, count, first.ndim, "boundary", "array of x")
     sides += _field_sides(field_boundary, len(fields), sides[0])
     _require_equal_padding(sides, depths, count)
@@ -137,8 +134,10 @@ def stencil(
         per_exchange = as_int(steps_per_exchange, "steps_per_exchange", 1)
     every = None if every is None else as_int(every, "every", 1)
     check, coupled = None if check is None else as_flag(check, "check"), isinstance(x, tuple)
+    # An array without cells takes no steps, so no rule needs to extend it.
+    padding = depths if first.size else ((0, 0),) * first.ndim
     operands = [
-        _padded(array, first, depths, own, "boundary" if i < count else "field_boundary")
+        as_padded(array, first.shape, padding, own, "boundary" if i < count else "field_boundary")
         for i, (array, own) in enumerate(zip([*arrays, *fields], sides, strict=True))
     ]
     takes_step = _takes_step(unbound, len(operands), kwargs)
@@ -148,7 +147,7 @@ def stencil(
         same = [empty_array(a, (snapshots, *a.chunks)) if snapshots else a.copy() for a in arrays]
         return tuple(same) if coupled else same[0]
 
-    inputs, axes, constants, profiles = zip(*operands, strict=True)
+    inputs, axes, walls = zip(*operands, strict=True)
     plan = plan_stencil(
         first.chunks,
         [sum(pair) for pair in depths],
@@ -158,31 +157,18 @@ def stencil(
         HOST if on_host(meta_of(first)) else DEVICE,
     )
     metas = tuple(map(meta_like, inputs))
-    scheme = Scheme(metas, axes[:count], constants[:count], plan.tile, takes_step, coupled)
+    scheme = Scheme(metas, axes[:count], plan.tile, takes_step, coupled)
     if check:
         check_reach(func, scheme, operands, numbers)
     elif check is None:
         scheme = replace(scheme, check=screen_reach(func, scheme, operands, numbers))
-    graph = Graph(
-        [*inputs, *(values for own in profiles for values in own.values())],
-        *("stencil", func, axes, constants, count, coupled, first_step, len(numbers), every, plan),
-    )
+    choices = func, axes, [list(own.items()) for own in walls], count, coupled, numbers, every, plan
+    graph = Graph([x for operand in operands for x in operand.inputs], "stencil", *choices)
     labels = [f"stencil-{i}" for i in range(count)] if coupled else ["stencil"]
     add_steps(graph, func, scheme, plan, numbers, every, operands, labels)
     lead = [(1,) * (steps // every)] if every else []
     results = tuple(map(graph.array, labels, ((*lead, *a.chunks) for a in arrays), metas))
     return results if coupled else results[0]
-
-
-def _padded(array: Array, first: Array, depths: Depths, sides: Sides, name: str) -> Operand:
-    """Return an array that is padded to the shape of ``first`` and its ghost cells."""
-    constants = boundaries.constants_of(sides, array.dtype, name)
-    # An array without cells takes no steps, so no rule needs to extend it.
-    rules = map(boundaries.rules_of, sides)
-    axes = tuple(map(PaddedAxis, first.shape, depths, rules))
-    boundaries.require_signed(axes, array.dtype, name)
-    profiles = boundaries.profiles_of(array, axes, sides, name) if first.size else {}
-    return Operand(array, axes, constants, profiles)
 
 
 def _takes_step(func: Callable[..., Any], blocks: int, kwargs: Mapping[str, Any]) -> bool:
@@ -235,17 +221,17 @@ def _operands(x: Any, fields: Any) -> tuple[list[Array], list[Array]]:
 
 def _sides_of_each(boundary: Any, count: int, ndim: int, name: str, item: str) -> list[Sides]:
     if not isinstance(boundary, list):
-        return [boundaries.as_sides(boundary, ndim, name)] * count
+        return [as_sides(boundary, ndim, name)] * count
     if len(boundary) != count:
         raise ValueError(
             f"a list as {name} needs one entry for each {item} ({count}), got {boundary!r}; "
             "use a tuple or dict to go by axis"
         )
-    return [boundaries.as_sides(entry, ndim, name) for entry in boundary]
+    return [as_sides(entry, ndim, name) for entry in boundary]
 
 
 def _field_sides(boundary: Any, count: int, of_x: Sides) -> list[Sides]:
-    rules = list(map(boundaries.rules_of, of_x))
+    rules = list(map(rules_of, of_x))
     if boundary is None:
         boundary = tuple(
             tuple(rule if rule in ("periodic", "none") else "nearest" for rule in pair)
@@ -262,12 +248,9 @@ def _field_sides(boundary: Any, count: int, of_x: Sides) -> list[Sides]:
 
 def _require_equal_padding(sides: Sequence[Sides], depths: Depths, count: int) -> None:
     for i, own in enumerate(sides):
-        for axis, side in product(range(len(depths)), range(2)):
-            rule, lead = (
-                boundaries.rules_of(own[axis])[side],
-                boundaries.rules_of(sides[0][axis])[side],
-            )
-            if depths[axis][side] and (rule == "none") != (lead == "none"):
+        for axis, end in np.ndindex(len(depths), 2):
+            rule, lead = rules_of(own[axis])[end], rules_of(sides[0][axis])[end]
+            if depths[axis][end] and (rule == "none") != (lead == "none"):
                 raise ValueError(
                     f"{'boundary' if i < count else 'field_boundary'} is {rule!r} along axis "
                     f"{axis} where the first array's is {lead!r}, so their blocks would differ "

@@ -18,8 +18,8 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.placeholder import Placeholder
+from daskheat.windows.halo.boundaries import Padded
 from daskheat.windows.halo.plan import CONSTANT
-from daskheat.windows.stencil.graph import Operand
 from daskheat.windows.stencil.kernels import Scheme
 from daskheat.windows.stencil.trials import FAILURES, Trial, Widths, without
 
@@ -67,7 +67,7 @@ class _Trials:
         self,
         func: Callable[..., Any],
         scheme: Scheme,
-        operands: Sequence[Operand],
+        operands: Sequence[Padded],
         whole: Mapping[int, int],
     ) -> None:
         self._func, self._scheme, self._operands, self._whole = func, scheme, operands, whole
@@ -99,7 +99,7 @@ class _Trials:
 
 
 def check_reach(
-    func: Callable[..., Any], scheme: Scheme, operands: Sequence[Operand], steps: range
+    func: Callable[..., Any], scheme: Scheme, operands: Sequence[Padded], steps: range
 ) -> None:
     """Raise a `ValueError` if ``func`` needs more cells than the depth of ``operands``."""
     if isinstance(scheme.metas[0], Placeholder):  # This process has no GPU.
@@ -119,7 +119,7 @@ def check_reach(
 def _try(
     func: Callable[..., Any],
     scheme: Scheme,
-    operands: Sequence[Operand],
+    operands: Sequence[Padded],
     steps: range,
     whole: dict[int, int],
 ) -> Exception | None:
@@ -155,7 +155,7 @@ def _try(
 
 
 def screen_reach(
-    func: Callable[..., Any], scheme: Scheme, operands: Sequence[Operand], steps: range
+    func: Callable[..., Any], scheme: Scheme, operands: Sequence[Padded], steps: range
 ) -> "DataCheck | None":
     """Raise a `ValueError` if ``func`` surely reads too far. Else return the later check."""
     whole = _whole_axes(operands[0])
@@ -312,7 +312,7 @@ def _on_host(scheme: Scheme) -> Scheme:
     return replace(scheme, metas=tuple(np.empty(0, meta.dtype) for meta in scheme.metas))
 
 
-def _whole_axes(first: Operand) -> dict[int, int]:
+def _whole_axes(first: Padded) -> dict[int, int]:
     """Return the lengths of the axes that arrive whole, so that func may read all of them."""
     return {
         number: axis.length
@@ -338,7 +338,7 @@ def _step_numbers(steps: range, count: int) -> list[int]:
 
 
 def _made_up(
-    rng: np.random.Generator, operand: Operand, beyond: np.ndarray, sort: _Sort
+    rng: np.random.Generator, operand: Padded, beyond: np.ndarray, sort: _Sort
 ) -> np.ndarray:
     """Return a block of the operand's dtype, and the shape of the mask ``beyond`` the depth."""
     dtype, (floats, integers, ones) = operand.array.dtype, sort

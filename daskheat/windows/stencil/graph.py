@@ -1,31 +1,22 @@
 """The tasks of a stencil: each exchange of ghost cells is followed by several steps on a block."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, List, TaskRef, inline, meta_like
+from daskheat.core.adapter import Array, TaskRef, inline
 from daskheat.core.graph import Graph, after
 from daskheat.indexing.cuts import spans
 from daskheat.windows.graph import stream_frames
-from daskheat.windows.halo.graph import Store, exchange, profile_reads
-from daskheat.windows.halo.kernels import Constants, build_block
-from daskheat.windows.halo.plan import PaddedAxis, Side, fill_from_chunks
+from daskheat.windows.halo.boundaries import Padded
+from daskheat.windows.halo.exchange import Store, build_block, exchange
+from daskheat.windows.halo.plan import PaddedAxis
 from daskheat.windows.stencil.kernels import Scheme, advance_block
 from daskheat.windows.stencil.plan import Plan
 from daskheat.windows.stencil.snapshots import Snapshots
-
-
-class Operand(NamedTuple):
-    """A stepped array or a field, with all that fills its ghost cells."""
-
-    array: Array
-    axes: tuple[PaddedAxis, ...]
-    constants: Constants
-    profiles: Mapping[Side, Array]
 
 
 def add_steps(
@@ -35,73 +26,56 @@ def add_steps(
     plan: Plan,
     steps: range,
     every: int | None,
-    operands: Sequence[Operand],
+    operands: Sequence[Padded],
     labels: Sequence[str],
 ) -> None:
     """Add a task for each block and exchange, and each stepped array's result under its label."""
-    count = len(scheme.axes)
+    count, inputs = len(labels), [operand.array for operand in operands]
     shared = graph.constant("stencil-func", func)
     cells = list(map(spans, plan.chunks))
     numblocks = list(map(len, cells))
     touching = [a for a, axis in enumerate(scheme.axes[0]) if any(axis.depth)]
-    stores = [Store.of(operand.array) for operand in operands]
+    stores = list(map(Store.of, inputs))
     # Fields are read in the same way for all exchanges with the same number of steps.
-    field_reads: dict[int, list[Any]] = {}
+    fields: dict[int, list[Any]] = {}
 
-    def reads_of(i: int, turn: int, length: int) -> list[Any]:
-        _, axes, constants, profiles = operands[i]
+    def padded_blocks(i: int, turn: int, length: int) -> list[Any]:
+        _, axes, walls = operands[i]
         frames = [[scheme.frames(a, c, length)[0] for c in row] for a, row in enumerate(cells)]
-        fillings = list(map(fill_from_chunks, axes, frames, stores[i].chunks))
-        layers = profile_reads(profiles, axes, frames)
-        tag = turn, i
-        return list(exchange(graph, "stencil-edges", tag, stores[i], fillings, constants, layers))
+        blocks = exchange(graph, "stencil-edges", (turn, i), stores[i], axes, frames, walls)
+        return [inline(build_block, *arguments) for arguments in blocks]
 
     between = every or len(steps)
     snapshots = Snapshots(graph, plan.chunks, touching, len(steps) // every) if every else None
     for turn, run in enumerate(plan.runs(steps, between)):
-        if len(run) not in field_reads:
-            field_reads[len(run)] = [reads_of(i, turn, len(run)) for i in range(count, len(stores))]
-        reads = [*(reads_of(i, turn, len(run)) for i in range(count)), *field_reads[len(run)]]
+        if len(run) not in fields:
+            fields[len(run)] = [padded_blocks(i, turn, len(run)) for i in range(count, len(inputs))]
+        padded = [*(padded_blocks(i, turn, len(run)) for i in range(count)), *fields[len(run)]]
         grid = np.ndindex(*numblocks)
         taken, since = divmod(run.start - steps.start, between)
-        for index, block, *own in zip(grid, product(*cells), *reads, strict=True):
-            recipes, results = zip(*own, strict=True)
+        for index, block, *own in zip(grid, product(*cells), *padded, strict=True):
             barrier = snapshots.barrier(taken - 1, index) if snapshots and not since else None
-            arguments = (
-                inline(after, barrier, shared) if barrier else shared,
-                scheme,
-                block,
-                run,
-                recipes,
-                List(*results),
+            waiting = inline(after, barrier, shared) if barrier else shared
+            graph.add(
+                "stencil-steps", (turn, *index), advance_block, waiting, scheme, block, run, *own
             )
-            graph.add("stencil-steps", (turn, *index), advance_block, *arguments)
         ref = partial(graph.ref, "stencil-steps", turn)
-        stores[:count] = [
-            Store(ref, plan.chunks, store.itemsize, i if scheme.returns_tuple else None)
-            for i, store in enumerate(stores[:count])
-        ]
+        for i in range(count):
+            stores[i] = Store(ref, plan.chunks, stores[i].meta, i if scheme.returns_tuple else None)
         if since + len(run) < between:
             continue
         if not taken:
-            inputs = [operand.array for operand in operands]
             stream_frames(graph, "stencil-steps", numblocks, touching, inputs, (turn,))
-        likes = [operand.array for operand in operands[:count]]
         if snapshots:
             states = {
-                label: (like.chunks, _in_chunks(graph, "stencil-state", (turn, i), like, stores[i]))
-                for i, (label, like) in enumerate(zip(labels, likes, strict=True))
+                label: (x.chunks, _in_chunks(graph, "stencil-state", (turn, i), x, stores[i]))
+                for i, (label, x) in enumerate(zip(labels, inputs, strict=False))
             }
             snapshots.add(taken, states)
-        else:
-            for label, like, store in zip(labels, likes, stores, strict=False):
-                _add_result(graph, label, like, store)
-
-
-def _add_result(graph: Graph, label: str, like: Array, store: Store) -> None:
-    for index, block in _in_chunks(graph, label, (), like, store).items():
-        if graph.ref(label, *index) not in graph:
-            graph.alias(label, index, block)
+    for label, x, store in zip(() if snapshots else labels, inputs, stores, strict=False):
+        for index, result in _in_chunks(graph, label, (), x, store).items():
+            if graph.ref(label, *index) not in graph:
+                graph.alias(label, index, result)
 
 
 def _in_chunks(
@@ -111,13 +85,11 @@ def _in_chunks(
     grid = np.ndindex(like.numblocks)
     if store.member is None and store.chunks == like.chunks:
         return {index: store.ref(*index) for index in grid}
-    fillings = [
-        fill_from_chunks(PaddedAxis(sum(new), (0, 0), ("none", "none")), zip(spans(new)), old)
-        for new, old in zip(like.chunks, store.chunks, strict=True)
-    ]
-    meta = meta_like(like)
-    blocks = exchange(graph, "stencil-edges", (-1, store.member or 0, *lead), store, fillings)
+    axes = list(map(PaddedAxis, like.shape))
+    frames = [[(cells,) for cells in spans(sizes)] for sizes in like.chunks]
+    tag = -1, store.member or 0, *lead
+    blocks = exchange(graph, "stencil-edges", tag, store, axes, frames, {})
     return {
-        index: graph.add(label, (*lead, *index), build_block, meta, recipe, results)
-        for index, (recipe, results) in zip(grid, blocks, strict=True)
+        index: graph.add(label, (*lead, *index), build_block, *arguments)
+        for index, arguments in zip(grid, blocks, strict=True)
     }

@@ -3,21 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Any
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host
 from daskheat.backends.heap import reusing_memory
-from daskheat.windows.halo.kernels import (
-    Constants,
-    Recipe,
-    build_block,
-    build_profiles,
-    rebuild_block,
-)
-from daskheat.windows.halo.plan import Frame, PaddedAxis, Side, crop, refill, step_frames
+from daskheat.indexing.pieces import boxes
+from daskheat.windows.halo.plan import Filling, Frame, PaddedAxis, crop, refill, step_frames
 from daskheat.windows.plan.geometry import place_in
 from daskheat.windows.remedies import require_type_of
 from daskheat.windows.stencil.plan import tile_spans
@@ -31,9 +24,8 @@ class Scheme:
     """What all tasks of a stencil share. The stepped arrays come first, then the fields."""
 
     metas: tuple[Chunk, ...]
-    #: For each stepped array, its axes and its constants.
+    #: For each stepped array, its axes.
     axes: Sequence[tuple[PaddedAxis, ...]]
-    constants: Sequence[Constants]
     tile: tuple[int, ...]
     takes_step: bool
     returns_tuple: bool
@@ -50,15 +42,12 @@ def advance_block(
     scheme: Scheme,
     cells: Sequence[range],
     steps: range,
-    recipes: Sequence[Recipe],
-    results: Sequence[Sequence[Any]],
+    *padded: Chunk,
 ) -> Any:
     """Return ``cells`` after ``steps``: a block, or for coupled arrays a tuple of them.
 
     One tile goes through all the steps before the next, and so stays in the cache.
     """
-    padded = list(map(build_block, scheme.metas, recipes, results))
-    layers = list(map(build_profiles, scheme.metas[: len(scheme.axes)], recipes, results))
     held = [scheme.frames(axis, span, len(steps))[0] for axis, span in enumerate(cells)]
     shape = tuple(map(len, cells))
     blocks = [namespace(m).empty(shape, dtype=m.dtype) for m in scheme.metas[: len(scheme.axes)]]
@@ -66,7 +55,7 @@ def advance_block(
     with reusing_memory(tile_bytes if on_host(blocks[0]) else 0, _TEMPORARIES * len(padded)):
         for tile in product(*map(tile_spans, cells, scheme.tile)):
             target = tuple(map(place_in, tile, cells))
-            stepped = _advance_tile(func, scheme, padded, layers, held, tile, steps)
+            stepped = _advance_tile(func, scheme, padded, held, tile, steps)
             for block, values in zip(blocks, stepped, strict=True):
                 block[target] = values
     return tuple(blocks) if scheme.returns_tuple else blocks[0]
@@ -76,7 +65,6 @@ def _advance_tile(
     func: Callable[..., Any],
     scheme: Scheme,
     padded: Sequence[Chunk],
-    layers: Sequence[dict[Side, Chunk]],
     held: Sequence[Frame],
     tile: Sequence[range],
     steps: range,
@@ -87,63 +75,67 @@ def _advance_tile(
     previous = held
     for number, step in enumerate(steps):
         frames = [plan[number] for plan in plans]
+        cuts = list(map(crop, held, frames))
         # Always new, contiguous blocks: func may write to them, and what it returned may be
         # read-only, shared between the arrays, or not ours at all.
         if number:
             state = [
-                rebuild_block(
-                    state[i],
-                    list(map(refill, scheme.axes[i], previous, frames)),
-                    scheme.constants[i],
-                    partial(_layer, layers[i], held, frames),
-                )
-                for i in range(count)
+                _refilled(old, list(map(refill, axes, previous, frames)), first, cuts)
+                for old, axes, first in zip(state, scheme.axes, padded, strict=False)
             ]
         else:
-            state = [rebuild_block(x, list(map(crop, held, frames))) for x in padded[:count]]
-        fields = [_read_only(field, held, frames) for field in padded[count:]]
+            state = [_copied(x, cuts) for x in padded[:count]]
+        fields = [backend(x).protected(_viewed(x, cuts)) for x in padded[count:]]
+        operands = [*state, *fields]
         if scheme.check:
-            scheme.check(func, scheme, tile, [*state, *fields], step)
-        state = take_step(func, scheme, state, fields, step)
+            scheme.check(func, scheme, tile, operands, step)
+        state = take_step(func, scheme, operands, step)
         previous = frames
     inner = tuple(crop(f, (span,)).pieces[0].source for f, span in zip(previous, tile, strict=True))
     return [block[inner] for block in state]
 
 
-def take_step(
-    func: Callable[..., Any],
-    scheme: Scheme,
-    state: Sequence[Chunk],
-    fields: Sequence[Chunk],
-    step: int,
-) -> Sequence[Chunk]:
-    """Call ``func`` once, and return its blocks if they are like those of ``state``."""
-    shape = state[0].shape
-    result = func(*state, *fields, **({"step": step} if scheme.takes_step else {}))
-    return _checked(result, scheme, shape)
+def _copied(old: Chunk, fillings: Sequence[Filling]) -> Chunk:
+    block = namespace(old).empty(tuple(filling.size for filling in fillings), dtype=old.dtype)
+    for _, source, target in boxes([filling.pieces for filling in fillings]):
+        block[target] = old[source]
+    return block
 
 
-def _layer(
-    layers: dict[Side, Chunk], held: Sequence[Frame], frames: Sequence[Frame], side: Side
+def _viewed(old: Chunk, cuts: Sequence[Filling]) -> Chunk:
+    """Return the ``cuts`` of a block, for reading only: as a view where that can be."""
+    if all(len(cut.pieces) == 1 for cut in cuts):
+        return old[(*(cut.pieces[0].source for cut in cuts), ...)]
+    return _copied(old, cuts)
+
+
+def _refilled(
+    old: Chunk, fillings: Sequence[Filling], first: Chunk, cuts: Sequence[Filling]
 ) -> Chunk:
-    """Cut ``frames`` out of the layer of a profile."""
-    fillings = list(map(crop, held, frames))
-    fillings[side.axis] = crop((range(1),), (range(1),))
-    return rebuild_block(layers[side], fillings)
+    """Return the cells of ``old`` with new ghost cells.
+
+    Those of constants and profiles never change, so they are the ``cuts`` of the ``first`` block.
+    """
+    block = _copied(old, fillings)
+    for axis, filling in enumerate(fillings):
+        for place in filling.negated:
+            slab = (*[slice(None)] * axis, place)
+            block[slab] = -block[slab]
+    if any(filling.walls for filling in fillings):
+        given = _viewed(first, cuts)
+        for axis, filling in enumerate(fillings):
+            for _, place in filling.walls:
+                slab = (*[slice(None)] * axis, place)
+                block[slab] = given[slab]
+    return block
 
 
-def _read_only(field: Chunk, held: Sequence[Frame], frames: Sequence[Frame]) -> Chunk:
-    """Cut ``frames`` out of a field, so that ``func`` cannot change it."""
-    fillings = list(map(crop, held, frames))
-    if all(len(filling.pieces) == 1 for filling in fillings):
-        block = field[(*(filling.pieces[0].source for filling in fillings), ...)]
-    else:
-        block = rebuild_block(field, fillings)
-    return backend(block).protected(block)
-
-
-def _checked(result: Any, scheme: Scheme, shape: tuple[int, ...]) -> Sequence[Chunk]:
-    count = len(scheme.axes)
+def take_step(
+    func: Callable[..., Any], scheme: Scheme, operands: Sequence[Chunk], step: int
+) -> Sequence[Chunk]:
+    """Call ``func`` once, and return its blocks if they are like those of the stepped arrays."""
+    shape, count = operands[0].shape, len(scheme.axes)
+    result = func(*operands, **({"step": step} if scheme.takes_step else {}))
     if not scheme.returns_tuple:
         result = (result,)
     elif not isinstance(result, tuple | list):

@@ -45,7 +45,7 @@ class Trial:
         xp, count = namespace(self.scheme.metas[0]), len(self.scheme.axes)
         blocks = [xp.asarray(without(block, spare).copy()) for block in self.blocks]
         fields = [backend(block).protected(block) for block in blocks[count:]]
-        stepped = take_step(self.func, self.scheme, blocks[:count], fields, self.step)
+        stepped = take_step(self.func, self.scheme, blocks[:count] + fields, self.step)
         return [without(block, kept).copy() for block in stepped]
 
     def agrees(self, kept: Widths, wide: Sequence[Chunk]) -> bool:

@@ -5,6 +5,7 @@ side by side in one array. Then `add_extents` adds them where they overlap, so o
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from types import ModuleType
 from typing import Any
 
@@ -26,10 +27,10 @@ _Part = tuple[tuple[Index, Index], TaskRef]
 
 # The most parts that one task adds up, so that no worker holds all parts of long windows.
 _FAN_IN = 16
-# Windows are read in many strided passes, which are quick only from a CPU's cache.
+# Below this width, a window is too short to be NumPy's inner loop.
+_WIDE_WINDOW = 8
+# Narrow windows are read in many strided passes, which are quick only from a CPU's cache.
 _SLAB_BYTES = 2**20
-# From this width on, a window is long enough to be NumPy's inner loop.
-_WIDE_WINDOW = 32
 
 
 def add_extents(
@@ -196,37 +197,27 @@ def fold_axis(
     shape[axis] = extent + step
     cells = xp.moveaxis(xp.zeros(shape, dtype=dtype), axis, 0)
     windows = xp.moveaxis(part, (axis, own), (0, 1))
-    width = windows.shape[1]
-    passes = ceil_div(width, step)
     for starts, numbers in runs:
-        is_narrow = width < _WIDE_WINDOW and numbers.stop - numbers.start > passes
-        add = _add_strips if is_narrow else _add_whole_windows
-        add(cells[starts.start :], windows[numbers], step, passes)
+        _add_windows(cells[starts.start :], windows[numbers], step)
     return xp.moveaxis(cells[:extent], 0, axis)
 
 
-def _add_whole_windows(cells: Chunk, windows: Chunk, step: int, passes: int) -> None:
-    """Add windows that are ``passes`` apart all at once, since those do not meet."""
+def _add_windows(cells: Chunk, windows: Chunk, step: int) -> None:
+    """Add ``windows[i]`` to ``cells[i * step:]``."""
     count, width = windows.shape[:2]
+    if step == 1 and width < min(count, _WIDE_WINDOW):
+        at_once = backend(windows).slab(max(width, _SLAB_BYTES // max(1, windows[0].nbytes)), count)
+        for first, offset in product(range(0, count, at_once), range(width)):
+            column = windows[first : first + at_once, offset]
+            cells[first + offset : first + offset + len(column)] += column
+        return
+    # Windows that are ``passes`` apart do not meet, and so are added all at once.
+    passes = ceil_div(width, step)
     pitch = passes * step
     for number in range(min(count, passes)):
-        apart = windows[number::passes]
+        apart, onward = windows[number::passes], cells[number * step :]
         if len(apart) == 1:
-            cells[number * step : number * step + width] += apart[0]
+            onward[:width] += apart[0]
         else:
-            rows = cells[number * step : number * step + len(apart) * pitch]
-            rows.reshape(len(apart), pitch, *cells.shape[1:])[:, :width] += apart
-
-
-def _add_strips(cells: Chunk, windows: Chunk, step: int, passes: int) -> None:
-    """Add the same ``step`` offsets of many windows at once."""
-    count, width = windows.shape[:2]
-    slab_size = backend(windows).slab(max(passes, _SLAB_BYTES // max(1, windows[0].nbytes)), count)
-    for first in range(0, count, slab_size):
-        slab = windows[first : first + slab_size]
-        # Within ``step`` offsets, no two windows meet.
-        for offset in range(0, width, step):
-            strip = slab[:, offset : offset + step]
-            start = first * step + offset
-            rows = cells[start : start + len(slab) * step]
-            rows.reshape(len(slab), step, *cells.shape[1:])[:, : strip.shape[1]] += strip
+            rows = onward[: len(apart) * pitch].reshape(len(apart), pitch, *cells.shape[1:])
+            rows[:, :width] += apart

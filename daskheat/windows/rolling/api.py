@@ -98,9 +98,8 @@ def reduce_windows(
     dtype, source = _result_dtype(op, x.dtype), WindowSource(x)
     found = reduce_in_passes(x, op, _stage(x, op, windows, dtype, ddof, q), windows, {})
     budget = source.budget.of(dtype.itemsize)
-    return regroup(
-        found, finished_chunks(source.chunks, WindowSource(found).chunks, windows, budget)
-    )
+    chunks = finished_chunks(source.chunks, WindowSource(found).chunks, windows, budget)
+    return regroup(found, chunks)
 
 
 @keeps_kind
@@ -166,21 +165,16 @@ def rolling(
         )
     if x.dtype.kind not in "biufc":
         raise TypeError(f"rolling needs numbers, got x of dtype {x.dtype}; convert it with astype")
-    x, op = (
-        x if x.dtype.kind in "fc" else x.astype(float),
-        name if name == "count" else f"nan{name}",
-    )
+    x = x if x.dtype.kind in "fc" else x.astype(float)
+    op = name if name == "count" else f"nan{name}"
     dtype = np.dtype(float) if name == "count" else _result_dtype(name, x.dtype)
 
     # A window is cut down to what can ever lie on the array.
     windows, padding, used = {}, {}, []
     for a, width, is_centred in zip(axes, sizes, centres, strict=True):
         first, n = width // 2 if as_flag(is_centred, "center") else width - 1, int(x.shape[a])
-        padding[a] = before, after = (
-            min(first, max(0, n - 1)),
-            min(width - 1 - first, max(0, n - 1)),
-        )
-        windows[a] = Windows(before + n + after, before + 1 + after)
+        before, after = (min(cells, max(0, n - 1)) for cells in (first, width - 1 - first))
+        padding[a], windows[a] = (before, after), Windows(before + n + after, before + 1 + after)
         used.append(slice(first - before, first + 1 + after))
     stage = _stage(x, op, windows, dtype, ddof, q, least)
     if weights is not None:

@@ -34,9 +34,10 @@ def reduce_in_passes(
     longest = [max(sizes) for sizes in source.chunks]
     reach = math.prod(max(n, windows[a].size) if a in windows else n for a, n in enumerate(longest))
     # Summaries are separable: all short axes take one pass, and each long one another.
-    most = (
-        budget.share(2) if isinstance(stage.direct, Moving) else math.inf if stage.direct else small
-    )
+    most: float = small
+    if stage.direct:
+        # Quantiles and weighted sums have no summaries, so no window is too long for them.
+        most = budget.share(2) if isinstance(stage.direct, Moving) else math.inf
     long = [a for a in sorted(windows) if windows[a].size > 2 * longest[a] and reach > most]
     short = {a: windows[a] for a in sorted(windows) if a not in long}
     passes = ([short] if short else []) + [{a: windows[a]} for a in long]

@@ -17,7 +17,7 @@ from daskheat.backends.heap import reusing_slabs
 from daskheat.indexing.cuts import balanced, ceil_div, spans
 from daskheat.windows.plan.geometry import overlap, place_in
 from daskheat.windows.rolling.kernels.axis import slide
-from daskheat.windows.rolling.kernels.direct import Direct, Geometry
+from daskheat.windows.rolling.kernels.direct import Direct, Geometry, windowed_axes
 from daskheat.windows.rolling.kernels.summaries import Statistic
 
 # Larger slabs leave the cache; with smaller ones, threads queue for the GIL between calls.
@@ -134,9 +134,8 @@ def reduce_block(
         (n - size) // step + 1 for n, (size, step) in zip(extent.shape, geometry, strict=True)
     ]
     block = _new_block(stage, counts, chunks[0])
-    axes = [axis for axis, along in enumerate(geometry) if along != (1, 1)] or [0]
     # The longest step goes first, and leaves the least for the others.
-    axes.sort(key=lambda axis: -geometry[axis][1])
+    axes = sorted(windowed_axes(geometry), key=lambda axis: -geometry[axis][1])
     final = stage.dtype is not None and core is None and len(axes) == 1
     with np.errstate(all="ignore"):
         cells = backend(block).slab(_DIRECT_SLAB if stage.direct else _HOST_SLAB, _DEVICE_SLAB)

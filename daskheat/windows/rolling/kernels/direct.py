@@ -33,7 +33,8 @@ def _as_floats(cells: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(cells, np.float32 if cells.dtype.char == "f" else np.float64)
 
 
-def _windowed(geometry: Geometry) -> list[int]:
+def windowed_axes(geometry: Geometry) -> list[int]:
+    """Return the axes that have windows: the first, if all windows are single cells."""
     return [axis for axis, along in enumerate(geometry) if along != (1, 1)] or [0]
 
 
@@ -64,7 +65,7 @@ class Moving(NamedTuple):
         from daskheat.windows.rolling.kernels.compiled.moving import move
 
         loop = partial(move, self.name, least=self.least, ddof=self.ddof)
-        _in_lanes(loop, cells, _windowed(geometry)[0], out)
+        _in_lanes(loop, cells, windowed_axes(geometry)[0], out)
 
 
 class Quantile(NamedTuple):
@@ -78,7 +79,7 @@ class Quantile(NamedTuple):
             return self._by_sorting(cells, geometry, out)
         from daskheat.windows.rolling.kernels.compiled import quantiles
 
-        *others, axis = sorted(_windowed(geometry), key=lambda axis: geometry[axis][0])
+        *others, axis = sorted(windowed_axes(geometry), key=lambda axis: geometry[axis][0])
         (size, step), lanes = geometry[axis], math.prod(cells.shape[axis + 1 :])
         if not others and step == 1 and size <= _LONGEST_INSERTED and lanes >= _FEWEST_LANES:
             loop = partial(quantiles.of_short_windows, q=self.q, least=self.least)
@@ -137,7 +138,7 @@ class Weighted(NamedTuple):
         if self.name == "mean":
             found = found / _correlate(present.astype(float), self.weights)
         counter, count = Count("count", np.dtype(np.int32), True), cells[None]
-        for number, axis in enumerate(_windowed(geometry)):
+        for number, axis in enumerate(windowed_axes(geometry)):
             count = slide(counter, count, axis + 1, geometry[axis][0], 1, 1, not number, False)
         out[...] = xp.where(count[0] >= self.least, found, np.nan)
 

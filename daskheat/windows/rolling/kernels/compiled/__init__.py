@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -38,9 +40,17 @@ class _OptionalCache(FunctionCache):
 def compiled(loop: Callable[..., Any], *variant: object) -> Any:
     """Return the ``loop``, compiled at its first call and cached on disk."""
     # Workers that compile two variants at once would otherwise write the same file.
-    loop.__qualname__ = "_".join(map(str, (loop.__name__, *variant)))
+    name = "_".join(map(str, (loop.__name__, *variant)))
+    loop = FunctionType(loop.__code__, loop.__globals__, closure=loop.__closure__)
+    loop.__qualname__ = name
     dispatcher: Any = numba.njit(loop, **_OPTIONS)
     with suppress(RuntimeError, OSError):  # No folder for a cache can be written.
         # This is what cache=True does, with numba's own class.
         dispatcher._cache = _OptionalCache(loop)
     return dispatcher
+
+
+def by_dtype(loop: Callable[..., None]) -> Callable[..., None]:
+    """Make a loop `compiled` once for each dtype of its first argument."""
+    variant = cache(lambda dtype: compiled(loop, dtype))
+    return lambda cells, *others: variant(cells.dtype.name)(cells, *others)

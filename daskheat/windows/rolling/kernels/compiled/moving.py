@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.windows.rolling.kernels.compiled import compiled, step
+from daskheat.windows.rolling.kernels.compiled import by_dtype, compiled, step
 
 _SUM, _MEAN, _COUNT, _MIN, _MAX, _VAR, _STD = range(7)
 _KINDS = "sum", "mean", "count", "min", "max", "var", "std"
@@ -195,16 +195,13 @@ def move(name: str, cells: np.ndarray, out: np.ndarray, least: float, ddof: floa
         _across_lanes(kind, cells.dtype.name)(cells, out, states[1:], states[0], *options)
 
 
-@cache
-def _weighted(dtype: str) -> Any:
-    def weighted(cells: Any, offsets: Any, weights: Any, out: Any) -> None:
-        for start in range(0, len(out), _STATES):
-            for k in range(len(weights)):
-                weight, first = weights[k], start + offsets[k]
-                for i in range(min(_STATES, len(out) - start)):
-                    out[np.uintp(start + i)] += weight * cells[np.uintp(first + i)]
-
-    return compiled(weighted, dtype)
+@by_dtype
+def _weighted(cells: Any, offsets: Any, weights: Any, out: Any) -> None:
+    for start in range(0, len(out), _STATES):
+        for k in range(len(weights)):
+            weight, first = weights[k], start + offsets[k]
+            for i in range(min(_STATES, len(out) - start)):
+                out[np.uintp(start + i)] += weight * cells[np.uintp(first + i)]
 
 
 def correlate(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -214,7 +211,7 @@ def correlate(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
     # In the flattened array a window's cells lie at fixed offsets from its first.
     last = np.ravel_multi_index(tuple(np.subtract(cells.shape, weights.shape)), cells.shape)
     offsets = np.ravel_multi_index(places, cells.shape)
-    _weighted(cells.dtype.name)(cells.ravel(), offsets, weights[places], out.ravel()[: last + 1])
+    _weighted(cells.ravel(), offsets, weights[places], out.ravel()[: last + 1])
     return out[
         tuple(slice(n - size + 1) for n, size in zip(cells.shape, weights.shape, strict=True))
     ]

@@ -45,7 +45,7 @@ class Fault(Exception):
     """What is wrong with a document and where, to which the caller adds the file."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Event:
     """A scalar, an alias, or the start or end of a list or mapping. Places count from 0."""
 
@@ -68,6 +68,10 @@ class Event:
     def fault(self, problem: str) -> Fault:
         """Return an error at this place."""
         return Fault(f"line {self.line + 1}, column {self.column + 1}: {problem}")
+
+
+# No fault is ever placed at the end of a list or a mapping, so one event serves them all.
+_END = Event(END, "", 0, 0)
 
 
 class Document:
@@ -107,13 +111,10 @@ class Document:
         return node.text
 
     def items(self, node: Event, what: str) -> Iterator[Event]:
-        """Yield the first event of each item of a list. Read or skip each."""
+        """Return the first event of each item of a list. Read or skip each."""
         if node.kind != LIST:
             raise node.fault(f"{what} must be a list, got {node}")
-        for item in self.events:
-            if item.kind == END:
-                return
-            yield item
+        return iter(self.events.__next__, _END)
 
     def mapping(
         self,
@@ -127,7 +128,7 @@ class Document:
         if node.kind != MAPPING:
             raise node.fault(f"{what} must be a mapping with the key {min(readers)!r}, got {node}")
         found: dict[str, Any] = {}
-        while (event := next(self.events)).kind != END:
+        while (event := next(self.events)) is not _END:
             key = event.text if event.kind <= TEXT else self.read(self.text, event, "a key")
             if key in found:
                 raise event.fault(f"the key {key[:40]!r} is repeated")
@@ -150,16 +151,19 @@ class Document:
         for parsed in self._parsed:
             if (kind := _KINDS.get(type(parsed))) is None:
                 continue
-            event = Event(kind, "", parsed.start_mark.line, parsed.start_mark.column)
             if kind == END:
                 depth -= 1
-            elif kind == SHARED:
+                yield _END
+                continue
+            mark = parsed.start_mark
+            event = Event(kind, "", mark.line, mark.column)
+            if kind == SHARED:
                 event.text = self._number_of(parsed.anchor, event)
             else:
                 if (tag := parsed.tag) is not None and not _TAG.fullmatch(tag):
                     raise event.fault(f"the tag {tag!r} has no meaning in a tensor; remove it")
                 if kind == PLAIN:
-                    event.text = _unmasked(parsed) if _MASK in parsed.value else parsed.value
+                    event.text = _unmasked(parsed) if _MASK in (text := parsed.value) else text
                     if parsed.style if tag is None else tag.endswith("str"):
                         event.kind = TEXT
                 elif depth == MOST_NESTING:
@@ -183,7 +187,7 @@ class Document:
             raise node.fault(_ANCHOR_RULE)
         self._anchors[anchor], packed = None, bytearray()
         for event in _whole(node, self._events(depth + 1)):
-            text = event.text.encode(errors="surrogatepass")
+            text = event.text.encode("utf-8", "surrogatepass")
             packed += _PACKED.pack(event.kind, event.line, event.column, len(text)) + text
         self._anchors[anchor] = len(self._packed)
         self._packed.append(packed)
@@ -205,8 +209,8 @@ def _unpacked(packed: bytearray) -> Iterator[Event]:
     while position < len(packed):
         kind, line, column, length = _PACKED.unpack_from(packed, position)
         position += _PACKED.size + length
-        text = packed[position - length : position].decode(errors="surrogatepass")
-        yield Event(kind, text, line, column)
+        text = packed[position - length : position].decode("utf-8", "surrogatepass")
+        yield _END if kind == END else Event(kind, text, line, column)
 
 
 def _masked(file: IO[bytes]) -> Any:
@@ -251,4 +255,4 @@ def syntax_fault(error: Any, data: bytes) -> Fault:
     elif (offset := data.find("\xa0".encode())) >= 0:
         number = data.count(b"\n", 0, offset) + 1
         problem += f"; line {number} has a no-break space, which YAML takes for a letter"
-    return Event(END, "", line, column).fault(f"invalid YAML: {problem}")
+    return Event(PLAIN, "", line, column).fault(f"invalid YAML: {problem}")

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, pairwise
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from daskheat.backends.copies import take
-from daskheat.cluster.kernels import UFUNCS, average, cast, combine
+from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.cluster.shapes import CollectiveShape
 from daskheat.core.adapter import Array, TaskRef, block_of, meta_like
 from daskheat.core.arguments import as_choice, as_dense, require_known_chunks, require_same_device
@@ -18,9 +18,11 @@ from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import is_array, keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.cuts import Chunks, Sizes, balanced, ceil_div, edges, spans, subdivide
-from daskheat.indexing.pieces import Piece, cover
+from daskheat.indexing.pieces import cover
 from daskheat.indexing.trees import reduce_tree
 
+# The ufunc that combines two ranks under each reduction.
+_UFUNCS = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum", "mean": "add"}
 # The most chunks that one task reads, and so that its worker must hold at once.
 _FAN_IN = 4
 # Cutting each of p ranks into p shards takes p² tasks, so more ranks than this are cut into bands.
@@ -57,7 +59,7 @@ def all_gather(arrays: Iterable[Any]) -> Array:
     """
     ranks = _as_ranks(arrays)
     CollectiveShape.all_gather(ranks[0].shape, len(ranks))
-    dtype = _common_dtype(ranks)
+    dtype = np.result_type(*(x.dtype for x in ranks))
     common = _commonest_chunks(ranks)
     wanted = [x.chunks if x.chunks[1:] == common[1:] else common for x in ranks]
     longest = _longest_sides(ranks, wanted, dtype)
@@ -72,7 +74,7 @@ def all_gather(arrays: Iterable[Any]) -> Array:
             if x.dtype == dtype:
                 graph.alias("all-gather", index, source)
             else:
-                graph.add("all-gather", index, cast, source, dtype)
+                graph.add("all-gather", index, methodcaller("astype", dtype), source)
     rows = tuple(chain.from_iterable(x.chunks[0] for x in ranks))
     return graph.array("all-gather", (rows, *ranks[0].chunks[1:]), meta_like(ranks[0], dtype))
 
@@ -111,17 +113,14 @@ def reduce_scatter(arrays: Iterable[Any], op: str = "sum") -> list[Array]:
     """
     ranks = _as_ranks(arrays)
     length = CollectiveShape.reduce_scatter(ranks[0].shape, len(ranks)).output[0]
-    op, dtype, working, (rows, *rest) = _plan_reduction(ranks, op)
-    bands = _bands(rows, length, len(ranks), math.prod(map(len, rest)))
-    total = _reduce("reduce-scatter-band", ranks, op, dtype, working, (bands, *rest))
-    bounds = edges(bands)
-    return [_shard(total, cover(bounds, r * length, (r + 1) * length)) for r in range(len(ranks))]
+    total = _reduce("reduce-scatter", ranks, op, in_bands=True)
+    return [total[rank * length : (rank + 1) * length] for rank in range(len(ranks))]
 
 
-def _bands(rows: Sizes, length: int, ranks: int, columns: int) -> Sizes:
-    """Cut the chunks ``rows`` at some ends of the shards, which have ``length`` rows each."""
-    shard_bounds = edges([length] * ranks)
-    share = max(1, _BANDS // (len(rows) * columns))
+def _bands(chunks: Chunks, ranks: int) -> Sizes:
+    """Cut the chunks of axis 0 at some ends of the ranks' shards."""
+    rows, shard_bounds = chunks[0], edges(balanced(sum(chunks[0]), ranks))
+    share = max(1, _BANDS // math.prod(map(len, chunks)))
     most = ranks if ranks <= _MOST_RANKS_CUT_INTO_SHARDS else share
     bands: list[int] = []
     for start, stop in pairwise(edges(rows)):
@@ -129,21 +128,6 @@ def _bands(rows: Sizes, length: int, ranks: int, columns: int) -> Sizes:
             for run in spans(balanced(len(pieces), min(most, len(pieces)))):
                 bands.append(pieces[run[-1]].target.stop - pieces[run[0]].target.start)
     return tuple(bands) or (0,)
-
-
-def _shard(total: Array, pieces: list[Piece]) -> Array:
-    """Return the rows of ``total`` that ``pieces`` cover, with a block row for each piece."""
-    pieces = pieces or [Piece(0, slice(0, 0), slice(0, 0))]
-    sizes = [piece.source.stop - piece.source.start for piece in pieces]
-    graph = Graph([total], pieces)
-    for row, *rest in np.ndindex(len(pieces), *total.numblocks[1:]):
-        band, source, _ = pieces[row]
-        ref = block_of(total, band, *rest)
-        if sizes[row] == total.chunks[0][band]:
-            graph.alias("reduce-scatter", (row, *rest), ref)
-        else:
-            graph.add("reduce-scatter", (row, *rest), take, ref, (source,))
-    return graph.array("reduce-scatter", (sizes, *total.chunks[1:]), meta_like(total))
 
 
 @keeps_kind
@@ -174,13 +158,12 @@ def all_reduce(arrays: Iterable[Any], op: str = "sum") -> Array:
     >>> dh.all_reduce([da.arange(3), da.full(3, 2)], "mean").compute().tolist()
     [1.0, 1.5, 2.0]
     """
-    ranks = _as_ranks(arrays)
-    return _reduce("all-reduce", ranks, *_plan_reduction(ranks, op))
+    return _reduce("all-reduce", _as_ranks(arrays), op)
 
 
-def _plan_reduction(ranks: Sequence[Array], op: str) -> tuple[str, np.dtype, np.dtype, Chunks]:
-    """Return the checked ``op``, the dtypes of the result and of partial ones, and the chunks."""
-    op, common = as_choice(op, "op", UFUNCS), _common_dtype(ranks)
+def _reduce(label: str, ranks: Sequence[Array], op: str, in_bands: bool = False) -> Array:
+    """Bring ``ranks`` into one chunking, and reduce each block by a tree."""
+    op, common = as_choice(op, "op", _UFUNCS), np.result_type(*(x.dtype for x in ranks))
     try:
         dtype = getattr(np, op)(np.zeros((2, 1), common), axis=0).dtype
     except TypeError as error:
@@ -190,28 +173,42 @@ def _plan_reduction(ranks: Sequence[Array], op: str) -> tuple[str, np.dtype, np.
     # As in NumPy, the sum behind a half-precision mean must not overflow.
     working = np.dtype(np.float32) if op == "mean" and dtype == np.float16 else dtype
     chunks = _commonest_chunks(ranks)
-    longest = _longest_sides(ranks, [chunks], working)
-    return op, dtype, working, tuple(map(subdivide, chunks, longest))
-
-
-def _reduce(
-    label: str, ranks: Sequence[Array], op: str, dtype: np.dtype, working: np.dtype, chunks: Chunks
-) -> Array:
-    """Bring ``ranks`` into ``chunks``, and reduce each block by a tree."""
+    chunks = tuple(map(subdivide, chunks, _longest_sides(ranks, [chunks], working)))
+    if in_bands:
+        chunks = (_bands(chunks, len(ranks)), *chunks[1:])
     ranks = [rechunk_exactly(x, chunks) for x in ranks]
     graph = Graph(ranks, label, op, chunks)
 
     def add(index: tuple[int, ...], node: tuple[int, int], group: Sequence[TaskRef]) -> TaskRef:
-        return graph.add(f"{label}-partial", index + node, combine, op, working, *group)
+        return graph.add(f"{label}-partial", index + node, _combine, op, working, *group)
 
     for index in np.ndindex(*map(len, chunks)):
         blocks = [block_of(x, *index) for x in ranks]
         parts = reduce_tree(blocks, _FAN_IN, partial(add, index), leave=_FAN_IN)
         if op == "mean":
-            graph.add(label, index, average, len(ranks), working, dtype, *parts)
+            graph.add(label, index, _average, len(ranks), working, dtype, *parts)
         else:
-            graph.add(label, index, combine, op, dtype, *parts)
+            graph.add(label, index, _combine, op, dtype, *parts)
     return graph.array(label, chunks, meta_like(ranks[0], dtype))
+
+
+def _combine(op: str, dtype: np.dtype[Any], *chunks: Chunk) -> Chunk:
+    """Reduce equal-shaped ``chunks`` elementwise into a new one of ``dtype``."""
+    for chunk in chunks:
+        # An array's meta can be wrong, and the mask would be dropped silently.
+        require_dense_chunk(chunk)
+    xp = namespace(chunks[0])
+    total = xp.array(chunks[0], dtype=dtype)
+    for chunk in chunks[1:]:
+        getattr(xp, _UFUNCS[op])(total, chunk, out=total)
+    return total
+
+
+def _average(count: int, working: np.dtype[Any], dtype: np.dtype[Any], *sums: Chunk) -> Chunk:
+    """Add partial ``sums`` of ``count`` ranks in ``working``, and return their mean."""
+    total = _combine("mean", working, *sums)
+    total /= count
+    return total.astype(dtype, copy=False)
 
 
 def _as_ranks(arrays: Iterable[Any]) -> list[Array]:
@@ -241,10 +238,6 @@ def _as_ranks(arrays: Iterable[Any]) -> list[Array]:
                 f"{ranks[0].shape}; pad or trim them to one shape"
             )
     return ranks
-
-
-def _common_dtype(ranks: Sequence[Array]) -> np.dtype[Any]:
-    return np.result_type(*(x.dtype for x in ranks))
 
 
 def _commonest_chunks(ranks: Sequence[Array]) -> Chunks:

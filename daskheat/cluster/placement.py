@@ -7,7 +7,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from daskheat.cluster.kernels import keep
+from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, meta_of
 from daskheat.core.arguments import require_known_chunks
 from daskheat.core.graph import Graph
@@ -92,13 +92,18 @@ def place(
     # Tasks of their own, since a chunk that exists already would stay where it is.
     graph = Graph([source], homes)
     indices = np.ndindex(source.numblocks)
-    refs = [graph.add("place", index, keep, block_of(source, *index)) for index in indices]
+    refs = [graph.add("place", index, _keep, block_of(source, *index)) for index in indices]
     home_of = {ref.key: home for ref, home in zip(refs, homes, strict=True)}
     with dask.annotate(workers=home_of.get, allow_other_workers=True, **{PLACED: True}):
         placed = graph.array("place", chunks, meta_of(source))
     client.register_plugin(KeepWithOwner())
     persisted: Array = client.persist(placed, optimize_graph=False)
     return persisted
+
+
+def _keep(chunk: Chunk) -> Chunk:
+    """Return ``chunk``, which running the task has brought to its worker."""
+    return chunk
 
 
 def _chunks_and_owners(x: Array, layout: Layout | None) -> tuple[Chunks, NDArray[np.int64]]:

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from daskheat.display.axes import Axis
-from daskheat.display.picture import Picture, as_text
+from daskheat.display.picture import Axis, Picture, as_text
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div
 
 _MOST_BARS = 10

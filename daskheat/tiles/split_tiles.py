@@ -9,8 +9,7 @@ from daskheat.core.arguments import as_axis, as_int
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.display.cards import tiling_card
 from daskheat.indexing.cuts import balanced, spans
-from daskheat.tiles.keys import TileKey
-from daskheat.tiles.tiling import Tiling, as_rank, find_ranks, spread_owners
+from daskheat.tiles.tiling import TileKey, Tiling, as_rank, find_ranks, spread_owners
 
 Shape = tuple[int, ...]
 

@@ -1,5 +1,8 @@
 """The tiling of a matrix with the same cuts on both axes along its diagonal."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,10 +13,20 @@ from daskheat.core.arguments import as_int
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.display.cards import tiling_card
-from daskheat.indexing.cuts import edges
-from daskheat.tiles.keys import TileKey, as_slice, expand_key, select
-from daskheat.tiles.plan import follow_ranks, rank_holding, snap_ranks, square_diag_chunks
-from daskheat.tiles.tiling import Tiling, as_rank, find_ranks, spread_owners
+from daskheat.indexing.cuts import Sizes, balanced, edges
+from daskheat.tiles.tiling import (
+    TileKey,
+    Tiling,
+    as_rank,
+    as_slice,
+    expand_key,
+    find_ranks,
+    select,
+    spread_owners,
+)
+
+# Heat's choice: under a column split, no more rows than this join the last diagonal tile.
+_LONGEST_JOINED_REST = 10
 
 
 class SquareDiagTiles(Tiling):
@@ -73,7 +86,8 @@ class SquareDiagTiles(Tiling):
         tiles_per_proc = as_int(tiles_per_proc, "tiles_per_proc", minimum=1)
         split, ranks = find_ranks(x, split, parts, default_split=0)
         assert split is not None
-        super().__init__(x, square_diag_chunks(x.shape, split, ranks, tiles_per_proc), split, ranks)
+        chunks = _square_diag_chunks(x.shape, split, ranks, tiles_per_proc)
+        super().__init__(x, chunks, split, ranks)
 
     @property
     def owners(self) -> NDArray[np.int64]:
@@ -113,7 +127,7 @@ class SquareDiagTiles(Tiling):
     @property
     def last_diagonal_process(self) -> int:
         """The rank that holds the last diagonal element; 0 for an empty matrix."""
-        return rank_holding(self._ranks, [min(map(sum, self.chunks)) - 1])[0]
+        return _rank_holding(self._ranks, [min(map(sum, self.chunks)) - 1])[0]
 
     @property
     def tile_map(self) -> NDArray[np.int64]:
@@ -208,9 +222,9 @@ class SquareDiagTiles(Tiling):
         chunks = (cuts if height == width else self.chunks[0], cuts)
         self._arr = rechunk_exactly(self._arr, chunks)
         if height == width and len(self._ranks) == len(other._ranks):
-            self._ranks = follow_ranks(other._ranks, cuts)
+            self._ranks = _follow_ranks(other._ranks, cuts)
         else:
-            self._ranks = snap_ranks(self._ranks, chunks[self._split])
+            self._ranks = _snap_ranks(self._ranks, chunks[self._split])
 
     def _repr_html_(self) -> str:
         facts = self.chunks, str(self.arr.dtype), self._split, self._ranks
@@ -220,9 +234,82 @@ class SquareDiagTiles(Tiling):
         return list(edges(self.chunks[axis])[:-1])
 
     def _owners_along_split(self) -> list[int]:
-        return rank_holding(self._ranks, self._starts(self._split))
+        return _rank_holding(self._ranks, self._starts(self._split))
 
     def _tiles_per_rank(self, axis: int) -> list[int]:
         if axis != self._split:
             return [len(self.chunks[axis])] * len(self._ranks)
         return np.bincount(self._owners_along_split(), minlength=len(self._ranks)).tolist()
+
+
+def _square_diag_chunks(
+    shape: Sequence[int], split: int, ranks: Sizes, tiles_per_rank: int
+) -> tuple[Sizes, Sizes]:
+    """Return the tile heights and widths, given the ranks' sizes along ``split``.
+
+    Only an axis of length zero has an empty tile, since Dask needs a chunk there.
+
+    >>> _square_diag_chunks((12, 10), 0, (6, 6), 2)
+    ((3, 3, 2, 4), (3, 3, 2, 2))
+    """
+    diagonal = min(shape)
+    along: list[int] = []
+    across: list[int] = []
+    for rank, (start, stop) in enumerate(pairwise(edges(ranks))):
+        size = stop - start
+        if start >= diagonal:
+            along += balanced(size, tiles_per_rank if split == 0 else 1)
+            continue
+        squares = balanced(min(stop, diagonal) - start, tiles_per_rank)
+        along += squares
+        across += squares
+        rest = max(stop - diagonal, 0)
+        _add_rest(along, rest, split == 1 or (2 * rest > size and rank < len(ranks) - 1))
+    rest = shape[1 - split] - diagonal
+    _add_rest(across, rest, split == 1 and rest > _LONGEST_JOINED_REST)
+    rows, columns = (along, across) if split == 0 else (across, along)
+    return tuple(filter(None, rows)) or (0,), tuple(filter(None, columns)) or (0,)
+
+
+def _add_rest(tiles: list[int], rest: int, own_tile: bool) -> None:
+    if own_tile or not tiles:
+        tiles.append(rest)
+    else:
+        tiles[-1] += rest
+
+
+def _rank_holding(ranks: Sizes, indices: Sequence[int]) -> list[int]:
+    """Return the rank of each index; past the end, the last rank that is not empty.
+
+    >>> _rank_holding((2, 0, 3, 0), [0, 2, 9])
+    [0, 2, 2]
+    """
+    bounds = edges(ranks)
+    return [max(bisect_right(bounds, min(index, bounds[-1] - 1)) - 1, 0) for index in indices]
+
+
+def _snap_ranks(ranks: Sizes, tiles: Sizes) -> Sizes:
+    """Move each rank boundary to the nearest tile boundary, the earlier of two.
+
+    >>> _snap_ranks((5, 5), (4, 4, 2))
+    (4, 6)
+    """
+    cuts = edges(tiles)
+    bounds = []
+    for bound in edges(ranks):
+        after = bisect_left(cuts, bound)
+        before = max(after - 1, 0)
+        bounds.append(cuts[before if bound - cuts[before] <= cuts[after] - bound else after])
+    return tuple(stop - start for start, stop in pairwise(bounds))
+
+
+def _follow_ranks(ranks: Sizes, tiles: Sizes) -> Sizes:
+    """Return the ranks' sizes once each tile goes to the rank that holds its start.
+
+    >>> _follow_ranks((4, 4, 4), (2, 2, 3))
+    (4, 3, 0)
+    """
+    sizes = [0] * len(ranks)
+    for size, rank in zip(tiles, _rank_holding(ranks, edges(tiles)[:-1]), strict=True):
+        sizes[rank] += size
+    return tuple(sizes)

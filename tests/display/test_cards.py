@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskheat as dh
-from daskheat.display.axes import MOST_TILES, Axis
 from daskheat.display.cards import tiling_card
-from daskheat.display.picture import _fill
+from daskheat.display.picture import MOST_TILES, Axis, _fill
 from daskheat.indexing.cuts import edges
 from tests.support.graphs import no_compute
 

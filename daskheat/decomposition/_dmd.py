@@ -20,6 +20,7 @@ from daskheat.core.adapter import (
     Array,
     block_of,
     compute_together,
+    map_blocks,
     meta_like,
     persist_together,
     reduce_axes,
@@ -28,8 +29,7 @@ from daskheat.core.arguments import as_choice, as_dense, as_int, require_known_c
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, in_kind, is_lazy, keeps_kind, kind_met
 from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
-from daskheat.decomposition._leading import SOLVERS, leading_modes
-from daskheat.decomposition._rounding import data_scales, noise_floor
+from daskheat.decomposition._leading import SOLVERS, data_scales, leading_modes, noise_floor
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -133,7 +133,7 @@ class DMD(BaseEstimator):
         s, vh, sizes, *inputs = compute_together([s, vh, _data_scales(u, s), *given])
         if not s[0]:
             raise ValueError("x is all zero before its last snapshot, so it has no modes")
-        xp, sizes = namespace(s), sizes[:, 0] * data_scales(vh, s / s[0])
+        xp, sizes = namespace(s), sizes[0] * data_scales(vh, s / s[0])
         errors = xp.maximum(noise_floor(sizes, dtype), _SVD_ROUNDING) * s[0]
         rank = int((s > errors).cumprod().sum())
         weights = _regression_weights(s[:rank], vh[:rank], errors[:rank], *inputs)
@@ -215,17 +215,14 @@ class DMD(BaseEstimator):
 
 
 def _block_scales(u: Chunk, s: Chunk) -> Chunk:
-    return data_scales(u.T, s / namespace(s).maximum(s[0], np.finfo(float).tiny))[:, None]
+    return data_scales(u.T, s / namespace(s).maximum(s[0], np.finfo(float).tiny))[None]
 
 
 def _data_scales(u: Array, s: Array) -> Array:
-    """Return `data_scales` the columns of ``u``, as a column."""
-    u, s = with_chunks(u, 1, s.shape), with_chunks(s, 0, s.shape)
-    graph = Graph([u, s], "dmd-scales")
-    for i in range(u.numblocks[0]):
-        graph.add("dmd-scales", (0, i), _block_scales, block_of(u, i, 0), block_of(s, 0))
-    parts = graph.array("dmd-scales", (s.shape, (1,) * u.numblocks[0]), meta_like(s))
-    return reduce_axes(np.sum, parts, 1)
+    """Return `data_scales` of the columns of ``u``, as a row."""
+    u, rows = with_chunks(u, 1, s.shape), (1,) * u.numblocks[0]
+    parts = map_blocks(_block_scales, u, in_one_chunk(s), chunks=(rows, s.shape), meta=meta_like(s))
+    return reduce_axes(np.sum, parts, 0)
 
 
 def _exact_modes(

@@ -1,11 +1,13 @@
-"""The leading modes for an analysis, by the cheaper of two accurate methods."""
+"""The leading modes for an analysis, by the cheaper of two methods, and their noise floor."""
 
 from typing import Any
 
 import numpy as np
 
-from daskheat.backends.chunks import namespace
+from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.cuda import LARGEST_SIDE
 from daskheat.core.adapter import Array, compute_together
+from daskheat.core.workers import is_on_gpu
 from daskheat.linalg._krylov.api import as_iteration, leading_triplets
 from daskheat.linalg._krylov.graph import Operand
 from daskheat.linalg._krylov.kernels.lanczos import RitzPairs
@@ -37,10 +39,11 @@ def _without_iterating(operand: Operand, k: int) -> RitzPairs:
     """Compute the pairs that the iteration failed to find."""
     a = centred(operand.a, operand.mean, np.result_type(working_dtype(operand.a), float))
     tall = a.T if operand.transposed else a
+    # Only divide and conquer can do without one task that holds the whole triangular factor.
+    method = "divide" if is_on_gpu(a) and min(a.shape) > LARGEST_SIDE["gesvd"] else "direct"
     try:
-        found = svd(tall, k=k + 1)
-    except (MemoryError, np.linalg.LinAlgError):
-        # The triangular factor is too large for one task.
+        found = svd(tall, k=k + 1, method=method)
+    except MemoryError:
         found = svd(tall, k=k + 1, method="divide")
     s, vh = compute_together(found[1:])
     return RitzPairs(s, vh[:k].conj(), namespace(s).zeros(k), float(s[0]), a.dtype)
@@ -68,3 +71,22 @@ def leading_modes(
         return leading_triplets(a, k, iteration, True, mean, fallback)
     dtype = np.result_type(working_dtype(a), "f" if method == "direct" else float)
     return list(svd(centred(a, mean, dtype), k=k))
+
+
+def data_scales(vectors: Chunk, shares: Chunk) -> Chunk:
+    """Return the size of the data where each mode lies, relative to the largest singular value.
+
+    That is ``Σ_j |v_j| d_j`` for a mode v, where d_j is the norm of the data's column j. The modes
+    are the rows of ``vectors``, and ``shares`` are their singular values over the largest.
+    """
+    sizes = abs(vectors)
+    return sizes @ ((shares**2) @ sizes**2) ** 0.5
+
+
+def noise_floor(scales: Chunk, dtype: np.dtype) -> Chunk:
+    """Return the singular value, over the largest, that rounding alone could give each mode.
+
+    Such a mode has an amplitude of a few units in the last place of the entries where it lies.
+    So a large mean, or a feature in large units, hides no mode that the data still resolves.
+    """
+    return namespace(scales).maximum(2 * float(np.finfo(dtype).eps) * scales, np.finfo(float).eps)

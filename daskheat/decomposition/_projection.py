@@ -56,6 +56,7 @@ def project(
     Unlike `matmul`, a task holds only a chunk or so, and no centred copy of it. ``mean`` is a row.
     Without one, each chunk is multiplied in its own precision, and ``a`` may be transposed first.
     """
+    assert mean is None or not transpose, "a mean row does not fit the transposed matrix"
     budget = tile_budget(dtype, a).for_results
     k, (heights, widths) = len(components), a.chunks[::-1] if transpose else a.chunks
     is_known = not math.isnan(a.shape[0])

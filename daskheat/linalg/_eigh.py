@@ -12,7 +12,7 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.kinds import keeps_kind
-from daskheat.linalg._divide.api import divide_eigh
+from daskheat.linalg._divide import divide_eigh
 from daskheat.linalg._krylov.api import (
     as_iteration,
     direct_dtype,
@@ -76,8 +76,7 @@ def _spectrum(
         values, *found = extreme_eigenpairs(a, k, iteration, lower, largest)
     elif method == "divide" and n:
         full = hermitian(a.astype(dtype), lower)
-        values, signed = divide_eigh(full, k=k, which=which, vectors=vectors)
-        found = [] if signed is None else [signed]
+        values, *found = divide_eigh(full, k=k, which=which, vectors=vectors)
     else:
         wanted = range(n - k, n) if largest else range(k)
         results = _directly(a, lower, wanted, vectors, iteration)

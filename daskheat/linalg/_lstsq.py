@@ -16,12 +16,12 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.reductions import squared_norms
 from daskheat.backends.threads import one_blas_thread
-from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like, reduce_axes
+from daskheat.core.adapter import Array, block_of, inline, meta_like, reduce_axes
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
 from daskheat.core.graph import Graph, after
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
-from daskheat.indexing.cuts import Sizes, merge, regroup, spans, subdivide
+from daskheat.indexing.cuts import merge, regroup, spans, subdivide
 from daskheat.linalg._matrix import operands
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -134,12 +134,16 @@ def _after_tsqr(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> lis
     elif a.numblocks[0] != b.numblocks[0]:
         require_known_chunks(a, "a")
     joined = TSQR([a, b], dtype).root
-    graph = Graph([joined], "lstsq", rcond)
-    root = block_of(joined, 0)
-    r = inline(_leading_triangle, root, a.shape[1])
-    solver = _add_solver(graph, r, inline(attrgetter("rows"), root), rcond)
-    solution = graph.add("lstsq-solve", (0,), _minimize_joined, solver, root)
-    return _results(graph, solver, [solution], a, dtype, a.shape[1], b.shape[1:])
+    graph, n, p = Graph([joined], "lstsq"), a.shape[1], b.shape[1]
+    split = graph.add("lstsq-split", (0,), _split_joined, block_of(joined, 0), n)
+    parts = {
+        "lstsq-r": ((n, n), dtype),
+        "lstsq-inside": ((n, p), dtype),
+        "lstsq-outside": ((p,), np.float64),
+        "lstsq-rows": ((), int),
+    }
+    r, c, outside, rows = graph.parts(split, parts, a)
+    return _with_triangle(r, c, outside, rows, rcond)
 
 
 def _with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
@@ -171,8 +175,7 @@ def _with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -
         graph.alias("lstsq-outside", (j,), add_up(graph, "lstsq-sum", (j,), terms, _FAN_IN))
     inside = graph.array("lstsq-inside", ((n,), columns), meta_like(b, dtype))
     outside = graph.array("lstsq-outside", (columns,), meta_like(b, np.float64))
-    x, residuals, *rest = _with_triangle(tree.R, False, inside, m, rcond)
-    return [x, residuals + with_chunks(outside, 0, residuals.chunks[0]), *rest]
+    return _with_triangle(tree.R, inside, outside, m, rcond)
 
 
 def _after_caqr(a: Array, b: Array, rcond: float | None) -> list[Array]:
@@ -180,60 +183,51 @@ def _after_caqr(a: Array, b: Array, rcond: float | None) -> list[Array]:
     m, n = a.shape
     if m < n:
         factors = factorize(operands.adjoint(a), whole_r=True)
-        y, *rest = _with_triangle(factors._r, True, b, n, rcond)
+        y, *rest = _with_triangle(factors._r, b, None, n, rcond, adjoined=True)
         return [multiply(factors, y, (a.chunks[1], y.chunks[1])), *rest]
     factors = factorize(a, whole_r=True)
     head = regroup((n,), max(b.chunks[0]))
     rows = head + regroup((m - n,), max(b.chunks[0]))
     columns = regroup(b.chunks[1], tile_budget(b.dtype, b).cells // max(1, *rows))
     c = multiply(factors, b, (rows, columns), adjoint=True)
-    x, residuals, *rest = _with_triangle(factors._r, False, c.blocks[: len(head)], m, rcond)
     outside = reduce_axes(np.sum, abs(c.blocks[len(head) :]) ** 2, 0)[0]
-    return [x, residuals + with_chunks(outside, 0, residuals.chunks[0]), *rest]
+    return _with_triangle(factors._r, c.blocks[: len(head)], outside, m, rcond)
 
 
 def _with_triangle(
-    r: Array, adjoined: bool, c: Array, longer_side: int, rcond: float | None
+    r: Array,
+    c: Array,
+    outside: Array | None,
+    longer_side: int | Array,
+    rcond: float | None,
+    adjoined: bool = False,
 ) -> list[Array]:
-    """Minimize ``|c - R x|``, or with Rᴴ, for a few columns of ``c`` at a time."""
-    columns = regroup(c.chunks[1], tile_budget(r.dtype, c).cells // max(1, len(r)))
-    c = rechunk_exactly(c, ((len(r),), columns), "tasks")
-    graph = Graph([r, c], "lstsq", adjoined, longer_side, rcond)
-    solver = _add_solver(graph, block_of(r, 0, 0), longer_side, rcond)
-    solutions = [
-        graph.add("lstsq-solve", (j,), _minimize, solver, adjoined, block_of(c, 0, j))
-        for j in range(len(columns))
-    ]
-    return _results(graph, solver, solutions, c, r.dtype, len(r), columns)
+    """Minimize ``|c - R x|``, or with Rᴴ, and return x, the residuals, the rank and s.
 
-
-def _add_solver(graph: Graph, r: Any, longer_side: Any, rcond: float | None) -> TaskRef:
-    """Add the tasks that give the `_Solver` of a triangle. Each waits for a GPU only once."""
-    checked = graph.add("lstsq-check", (0,), require_finite, Place.of(()), r)
-    s = graph.add("lstsq-svd", (0,), _singular_values, inline(after, checked, r))
-    return graph.add("lstsq-prepare", (0,), _find_rank, r, s, longer_side, rcond)
-
-
-def _results(
-    graph: Graph,
-    solver: TaskRef,
-    solutions: list[TaskRef],
-    like: Array,
-    dtype: np.dtype,
-    n: int,
-    columns: Sizes,
-) -> list[Array]:
-    """Return x, the residuals, the rank and s, given a solution for each group of ``columns``."""
-    for j, solution in enumerate(solutions):
+    ``outside`` is the squared norm of each column's part outside the range of Q.
+    """
+    n, columns = len(r), regroup(c.chunks[1], tile_budget(r.dtype, c).cells // max(1, len(r)))
+    c = rechunk_exactly(c, ((n,), columns), "tasks")
+    lazy = [longer_side] if isinstance(longer_side, Array) else []
+    side = block_of(lazy[0]) if lazy else longer_side
+    graph, triangle = Graph([r, c, *lazy], "lstsq", adjoined, longer_side, rcond), block_of(r, 0, 0)
+    # These are three tasks so that each waits for a GPU only once.
+    checked = graph.add("lstsq-check", (0,), require_finite, Place.of(()), triangle)
+    s = graph.add("lstsq-svd", (0,), _singular_values, inline(after, checked, triangle))
+    solver = graph.add("lstsq-prepare", (0,), _find_rank, triangle, s, side, rcond)
+    for j in range(len(columns)):
+        solution = graph.add("lstsq-solve", (j,), _minimize, solver, adjoined, block_of(c, 0, j))
         graph.add("lstsq-x", (0, j), getitem, solution, 0)
         graph.add("lstsq-misfit", (j,), getitem, solution, 1)
     graph.add("lstsq-rank", (), _rank_as_array, solver)
     graph.add("lstsq-values", (0,), attrgetter("s"), solver)
+    x = graph.array("lstsq-x", ((n,), columns), meta_like(c, r.dtype))
+    misfit = graph.array("lstsq-misfit", (columns,), meta_like(c, np.float64))
     return [
-        graph.array("lstsq-x", ((n,), columns), meta_like(like, dtype)),
-        graph.array("lstsq-misfit", (columns,), meta_like(like, np.float64)),
-        graph.array("lstsq-rank", (), meta_like(like, np.int32)),
-        graph.array("lstsq-values", ((n,),), meta_like(like, np.float64)),
+        x,
+        misfit if outside is None else misfit + with_chunks(outside, 0, columns),
+        graph.array("lstsq-rank", (), meta_like(c, np.int32)),
+        graph.array("lstsq-values", ((n,),), meta_like(c, np.float64)),
     ]
 
 
@@ -284,17 +278,11 @@ def _minimize(solver: _Solver, adjoined: bool, c: Chunk) -> tuple[Chunk, Chunk]:
     return adjoint(vh[:rank]) @ (rotated[:rank] / s[:rank, None]), squared_norms(rotated[rank:])
 
 
-def _leading_triangle(root: Triangle, n: int) -> Chunk:
-    """Return the R of ``a`` from that of ``[a, b]``, where ``a`` has ``n`` columns."""
+@np.errstate(invalid="ignore")
+def _split_joined(root: Triangle, n: int) -> tuple[Chunk, Chunk, Chunk, int]:
+    """Return R, c, the squares outside and the row count, from the R of ``[a, b]``."""
     require_tall(root.rows, n)
-    return root.r[:n, :n]
-
-
-def _minimize_joined(solver: _Solver, root: Triangle) -> tuple[Chunk, Chunk]:
-    """`_minimize`, given the R of ``[a, b]``. Below c it holds b's part outside the range of Q."""
-    n = len(solver.r)
-    x, residuals = _minimize(solver, False, root.r[:n, n:])
-    return x, residuals + squared_norms(root.r[n:, n:])
+    return root.r[:n, :n], root.r[:n, n:], squared_norms(root.r[n:, n:]), root.rows
 
 
 @one_blas_thread()

@@ -15,27 +15,20 @@ from daskheat.backends import backend, chunks
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.cuda import LARGEST_SIDE
 from daskheat.backends.threads import one_blas_thread
-from daskheat.core.adapter import Array, map_blocks, meta_like
+from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_int, require_known_chunks
 from daskheat.core.kinds import keeps_kind
-from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
+from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import is_on_gpu
 from daskheat.indexing.budget import Budget
-from daskheat.linalg._divide.api import divide_svd
+from daskheat.linalg._divide import divide_svd
 from daskheat.linalg._krylov.api import as_iteration, direct_dtype, leading_triplets, other_methods
-from daskheat.linalg._matrix.batches import (
-    in_chunks,
-    is_small_batch,
-    map_matrices,
-    map_stacks,
-    with_chunks,
-)
+from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.kernels.signs import phases_of, signed_pairs, tie_margins
+from daskheat.linalg._matrix.kernels.signs import signed_pairs, tie_margins
 from daskheat.linalg._matrix.operands import adjoint, as_matrices, in_precision, working_dtype
 from daskheat.linalg._matrix.plan import own_axis
-from daskheat.linalg._matrix.signs import signed_rows
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
@@ -69,21 +62,6 @@ def _svd_matrix(place: Place, a: Array, k: int, compute_uv: bool) -> list[Array]
     factors = factorize(a, whole_r=True)
     first, *rest = _in_one_task(place, factors._r, k, compute_uv, budget)
     return [multiply(factors, first, (a.chunks[0], columns)) if compute_uv else first, *rest]
-
-
-def _by_division(a: Array, k: int, compute_uv: bool) -> list[Array]:
-    if a.shape[0] < a.shape[1]:
-        found = _by_division(a.T, k, compute_uv)
-        return [x.T for x in found[::-1]]
-    # The gap to one more value tells how accurate the last vector is.
-    u, s, vh = divide_svd(a, k=min(k + compute_uv, a.shape[1]), vectors=compute_uv)
-    if u is None or vh is None:
-        return [s]
-    margins = map_blocks(tie_margins, in_one_chunk(s), meta=meta_like(s))
-    vh, entries = signed_rows(vh[:k], margins[:k, None])
-    phases = map_blocks(phases_of, entries, meta=meta_like(entries)).T
-    u = u[:, :k]
-    return [u * with_chunks(phases, 1, u.chunks[1]), s[:k], vh]
 
 
 def require_room_for_svd(a: Array, dtype: np.dtype, *, vectors: bool, remedy: str) -> None:
@@ -195,7 +173,7 @@ def svd(
     if iteration and iteration.pays(k, min(m, n)):
         results = leading_triplets(a, k, iteration, compute_uv)
     elif method == "divide" and a.size:
-        results = _by_division(a.astype(dtype), k, compute_uv)
+        results = divide_svd(a.astype(dtype), k=k, vectors=compute_uv)
     else:
         a = a.astype(direct_dtype(a, iteration))
         if 0 not in a.shape:

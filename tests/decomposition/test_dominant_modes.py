@@ -69,7 +69,7 @@ def test_an_analysis_that_chose_to_iterate_goes_on_without(shape, fits, monkeypa
     x, svd = with_singular_values(shape, np.linspace(1, 0.5, min(shape))), _leading.svd
 
     def svd_on_small_workers(a, **options):
-        if not fits and "method" not in options:
+        if not fits and options.get("method") == "direct":
             raise MemoryError
         return svd(a, **options)
 

@@ -18,8 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from daskheat import linalg
-from daskheat.decomposition import PCA
-from daskheat.decomposition._pca import kernels
+from daskheat.decomposition import PCA, _scatter
 from tests.support.graphs import no_compute
 from tests.support.matrices import chunk_size, roundoff, with_singular_values
 from tests.support.spies import calls_to
@@ -120,8 +119,8 @@ def test_small_values_are_as_good_as_lapacks(kind, k):
 
 @pytest.mark.parametrize(("k", "guides"), [(2, False), (None, True)])
 def test_correlated_data_is_read_once_by_matrix_products(k, guides, monkeypatch):
-    a, grams = correlated(9000, 20, 1e6), calls_to(monkeypatch, kernels._Slabs, "gram")
-    householder = calls_to(monkeypatch, kernels, "_stacked")
+    a, grams = correlated(9000, 20, 1e6), calls_to(monkeypatch, _scatter._Slabs, "gram")
+    householder = calls_to(monkeypatch, _scatter, "_stacked")
     PCA(k).fit(a)
     assert ([len(call) > 1 for call in grams], householder) == ([guides], [])
 
@@ -219,5 +218,5 @@ def test_the_noise_beside_one_dominant_feature():
 
 def test_a_triangle_that_magnifies_rounding_is_not_inverted():
     kahan = np.eye(40) - np.tri(40, k=-1)
-    assert kernels._solver(kahan).func.__name__ == "solve_left"
-    assert kernels._solver(np.eye(40) + np.tri(40)).func.__name__ == "triangular_product"
+    assert _scatter._solver(kahan).func.__name__ == "solve_left"
+    assert _scatter._solver(np.eye(40) + np.tri(40)).func.__name__ == "triangular_product"

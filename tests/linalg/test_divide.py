@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from daskheat import linalg
 from daskheat.core.loops import loop_arrays
-from daskheat.linalg._divide import spectrum
-from daskheat.linalg._divide.api import divide_eigh, divide_svd
+from daskheat.linalg import _divide
+from daskheat.linalg._divide import divide_eigh, divide_svd
 from daskheat.linalg._polar import qdwh
 from tests.support.counting import counting
 from tests.support.devices import NUMPY, STANDIN
@@ -40,8 +40,7 @@ def run(func, device, a, side=N // 2, **options):
     """Call ``func`` where a task may decompose a matrix of just under twice that ``side``."""
     with chunk_size(side * side * a.itemsize), no_compute():
         found = func(device.array(a, side), **options)
-    computed = iter(device.compute_all(*(x for x in found if x is not None)))
-    return [x if x is None else next(computed) for x in found]
+    return device.compute_all(*found)
 
 
 def assert_decomposes(a, left, values, right, expected):
@@ -116,15 +115,14 @@ def test_leading_triplets_of_a_tall_matrix_on_a_gpu():
 
 def test_values_alone():
     a = hermitian(N)
-    (w, v), (u, s, vh) = (run(f, NUMPY, a, vectors=False) for f in (divide_eigh, divide_svd))
-    assert u is v is vh is None
+    [w], [s] = (run(f, NUMPY, a, vectors=False) for f in (divide_eigh, divide_svd))
     np.testing.assert_allclose(w, np.linalg.eigvalsh(a), rtol=0, atol=1e-13)
     np.testing.assert_allclose(s, np.linalg.svd(a)[1], rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize(("which", "kept"), [("largest", slice(-3, None)), ("smallest", slice(3))])
 def test_parts_without_wanted_values_are_dropped(monkeypatch, which, kept):
-    a, leaves = hermitian(N), calls_to(monkeypatch, spectrum, "_in_one_task")
+    a, leaves = hermitian(N), calls_to(monkeypatch, _divide, "_in_one_task")
     assert_is_eigh(a, *run(divide_eigh, NUMPY, a, k=3, which=which), kept)
     assert len(leaves) == 1
 
@@ -140,15 +138,15 @@ def test_few_steps_and_no_task_with_the_whole_matrix(monkeypatch):
 
 
 def test_an_eigenvalue_at_the_split_makes_it_move(monkeypatch):
-    monkeypatch.setattr(spectrum, "_DISTANCES", (0, 0.4))
+    monkeypatch.setattr(_divide, "_DISTANCES", (0, 0.4))
     a = np.diag(np.repeat([-1.0, 0, 1], [6, 4, 6]))
-    tries = calls_to(monkeypatch, spectrum, "_split_at_zero")
+    tries = calls_to(monkeypatch, _divide, "_split_at_zero")
     assert_is_eigh(a, *run(divide_eigh, NUMPY, a))
     assert len(tries) == 2
 
 
 def test_an_inaccurate_split_is_never_used(monkeypatch):
-    monkeypatch.setattr(spectrum, "qdwh", lambda x, *args, **options: x)
+    monkeypatch.setattr(_divide, "qdwh", lambda x, *args, **options: x)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         run(divide_eigh, NUMPY, hermitian(N))
 
@@ -175,7 +173,7 @@ def test_equal_calls_have_equal_keys_and_a_lazy_input_is_computed_once(func):
 
 
 def test_a_block_is_freed_once_it_is_split(monkeypatch):
-    split, chunks, alive = spectrum._split_at_zero, [], []
+    split, chunks, alive = _divide._split_at_zero, [], []
 
     def spy(*args):
         alive.append(sum(chunk() is not None for chunk in chunks))
@@ -183,7 +181,7 @@ def test_a_block_is_freed_once_it_is_split(monkeypatch):
         chunks.extend(weakref.ref(next(iter(x.matrix.dask.values())).value) for x in found[1])
         return found
 
-    monkeypatch.setattr(spectrum, "_split_at_zero", spy)
+    monkeypatch.setattr(_divide, "_split_at_zero", spy)
     a = with_eigenvalues(0.01 ** np.arange(N))
     run(divide_eigh, NUMPY, a, 7, k=4, which="smallest", vectors=False)
     assert alive[:3] == [0, 1, 1]

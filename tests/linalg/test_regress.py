@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskheat import linalg
-from daskheat.linalg._regress.kernels import summaries
+from daskheat.linalg._regress import kernels
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import chunk_size
 from tests.support.spies import calls_to, labels_of
@@ -131,7 +131,7 @@ def test_no_targets():
 def test_time_chunks_stream_and_few_gaps_take_the_fast_way(monkeypatch):
     b = random_data((400, 300))
     b[np.random.default_rng(0).random(b.shape) < 0.02] = np.nan
-    y, slow = da.from_array(b, (100, -1)), calls_to(monkeypatch, summaries, "_gram_schmidt")
+    y, slow = da.from_array(b, (100, -1)), calls_to(monkeypatch, kernels, "_gram_schmidt")
     with chunk_size(y.blocks[0].nbytes):
         coef = linalg.regress(np.vander(np.arange(400.0), 2), y, skipna=True).coef
     assert not [label for label in labels_of(coef) if "rechunk" in label]

@@ -30,9 +30,8 @@ from daskheat.interop.xarray.labels import (
     stacking_of,
 )
 from daskheat.linalg._matrix.operands import working_dtype
-from daskheat.linalg._regress.api import as_weights
-from daskheat.linalg._regress.graph import fit_columns
-from daskheat.linalg._regress.kernels.fits import Model
+from daskheat.linalg._regress.api import as_weights, fit_columns
+from daskheat.linalg._regress.kernels import Model
 
 
 def _positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:

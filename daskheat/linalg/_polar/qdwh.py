@@ -22,7 +22,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, compute_together, persist_together
 from daskheat.core.loops import loop_arrays
-from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.rechunk import empty_array, rechunk_exactly
 from daskheat.linalg._cholesky.api import cholesky
 from daskheat.linalg._matmul.api import gram, matmul
 from daskheat.linalg._matmul.graph import hermitian
@@ -120,11 +120,12 @@ def qdwh(x: Array, tol: float, *, is_hermitian: bool = False) -> Array:
     )
 
 
-def _first_iterate(corner: tiles.Corner, size: float, tile: Chunk, norm: float) -> Chunk:
+def _first_iterate(index: tiles.TileIndex, size: float, tile: Chunk, norm: float) -> Chunk:
     """Return a tile of R / ``norm`` plus noise of this ``size``, or of I if R is zero."""
     if not norm:
-        return tiles.combination(corner, [0], 1, tile)
-    return tiles.combination(corner, [size, 1 / norm], 0, tiles.noise(corner, 0, tile), tile)
+        return tiles.combination(index, [0], 1, tile)
+    noise = tiles.random_tile(index, 0, tile)
+    return tiles.combination(index, [size, 1 / norm], 0, noise, tile)
 
 
 def _iterate(r: Array) -> list[Array]:
@@ -136,5 +137,5 @@ def _iterate(r: Array) -> list[Array]:
 
 def polar_of_triangle(r: Array) -> tuple[Array, Array]:
     """Return the lazy U and H of a triangle of any rank, as `tiles.normalized` returns it."""
-    [u] = loop_arrays("polar", _iterate, r, like=[r])
+    [u] = loop_arrays("polar", _iterate, r, like=[empty_array(r, r.chunks)])
     return u, rechunk_exactly(hermitian(matmul(adjoint(u), r)), r.chunks, "tasks")

@@ -1,12 +1,11 @@
 """Sums, norms and scalings of matrices on square tiles, for `polar` and divide and conquer.
 
-Each kernel first gets its tile's ``corner``, the row and the column at which the tile starts.
+Each kernel first gets its tile's ``index`` in the grid of tiles.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,13 @@ from daskheat.core.adapter import Array, List, block_of, meta_like
 from daskheat.core.graph import Graph
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Sizes, edges, nearly_even
+from daskheat.indexing.cuts import Sizes, nearly_even
 from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._matrix.kernels.noise import noise
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy
 
-Corner = tuple[int, int]
+TileIndex = tuple[int, int]
 
 # LAPACK's SVD holds about this many copies of its matrix.
 _COPIES = 8
@@ -58,11 +58,6 @@ def from_lower(x: Array) -> Array:
     return rechunk_exactly(hermitian(x), x.chunks, "tasks")
 
 
-def _tiles_of(x: Array) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
-    corners = product(*(edges(sizes)[:-1] for sizes in x.chunks))
-    return zip(np.ndindex(x.numblocks), corners, strict=True)
-
-
 def map_tiles(
     label: str,
     kernel: Callable[..., Chunk],
@@ -70,24 +65,24 @@ def map_tiles(
     arrays: Sequence[Array],
     *scalars: Array,
 ) -> Array:
-    """Return the tiles ``kernel(corner, *options, *tiles, *scalars)``, like the first array's."""
+    """Return the tiles ``kernel(index, *options, *tiles, *scalars)``, like the first array's."""
     first = arrays[0]
     arrays = [rechunk_exactly(x, first.chunks, "tasks") for x in arrays]
     graph = Graph([*arrays, *scalars], label, options)
-    for index, corner in _tiles_of(first):
+    for index in np.ndindex(first.numblocks):
         blocks = [block_of(x, *index) for x in arrays] + [block_of(x) for x in scalars]
-        graph.add(label, index, kernel, corner, *options, *blocks)
+        graph.add(label, index, kernel, index, *options, *blocks)
     return graph.array(label, first.chunks, meta_like(first))
 
 
 def _reduce_tiles(
     label: str, kernel: Callable[..., float], total: Callable[..., float], x: Array, *options: Any
 ) -> Array:
-    """Return the lazy scalar ``total`` of ``kernel(corner, *options, tile)`` over all tiles."""
+    """Return the lazy scalar ``total`` of ``kernel(index, *options, tile)`` over all tiles."""
     graph = Graph([x], label, total, options)
     parts = [
-        graph.add(f"{label}-part", index, kernel, corner, *options, block_of(x, *index))
-        for index, corner in _tiles_of(x)
+        graph.add(f"{label}-part", index, kernel, index, *options, block_of(x, *index))
+        for index in np.ndindex(x.numblocks)
     ]
     graph.add(label, (), total, List(*parts))
     return graph.array(label, (), np.empty(0))
@@ -97,21 +92,19 @@ def _real_parts(tile: Chunk) -> list[Chunk]:
     return [tile.real, tile.imag] if tile.dtype.kind == "c" else [tile]
 
 
-def noise(corner: Corner, seed: int, like: Chunk) -> Chunk:
-    """Return a tile of random entries between -1 and 1, the same on every device."""
-    rng, real = np.random.default_rng([seed, *corner]), np.finfo(like.dtype).dtype
-    values: Any = rng.random((like.shape[1], like.shape[0] * len(_real_parts(like))), real)
-    return namespace(like).asarray((2 * values - 1).view(like.dtype).T)
+def random_tile(index: TileIndex, seed: int, like: Chunk) -> Chunk:
+    """Return a tile of random real entries between -1 and 1, the same on every device."""
+    return noise(like, like.shape, seed, *index).astype(like.dtype)
 
 
-def combination(corner: Corner, factors: Sequence[float], shift: float, *tiles: Chunk) -> Chunk:
+def combination(index: TileIndex, factors: Sequence[float], shift: float, *tiles: Chunk) -> Chunk:
     """Return one tile of `combine`."""
     xp, result = namespace(tiles[0]), column_major_copy(tiles[0])
     if factors[0] != 1:
         result *= factors[0]
     for factor, tile in zip(factors[1:], tiles[1:], strict=True):
         result += factor * tile
-    if shift and corner[0] == corner[1]:
+    if shift and index[0] == index[1]:
         result[(xp.arange(len(result)),) * 2] += shift
     return result
 
@@ -122,8 +115,8 @@ def combine(*terms: tuple[float, Array], shift: float = 0) -> Array:
     return map_tiles("polar-sum", combination, [factors, shift], matrices)
 
 
-def _trace(corner: Corner, tile: Chunk) -> float:
-    return float(tile.diagonal().real.sum(dtype=np.float64)) if corner[0] == corner[1] else 0.0
+def _trace(index: TileIndex, tile: Chunk) -> float:
+    return float(tile.diagonal().real.sum(dtype=np.float64)) if index[0] == index[1] else 0.0
 
 
 def trace_of(x: Array) -> Array:
@@ -131,9 +124,9 @@ def trace_of(x: Array) -> Array:
     return _reduce_tiles("polar-trace", _trace, math.fsum, x)
 
 
-def _norm(corner: Corner, shift: float, tile: Chunk) -> float:
-    if shift and corner[0] == corner[1]:
-        tile = combination(corner, [1], shift, tile)
+def _norm(index: TileIndex, shift: float, tile: Chunk) -> float:
+    if shift and index[0] == index[1]:
+        tile = combination(index, [1], shift, tile)
     squares = (backend(tile).row_sums(x, x).sum(dtype=np.float64) for x in _real_parts(tile))
     return math.sqrt(float(sum(squares)))
 
@@ -155,7 +148,7 @@ def not_finite(name: str) -> np.linalg.LinAlgError:
     )
 
 
-def _largest_entry(_: Corner, tile: Chunk) -> float:
+def _largest_entry(_: TileIndex, tile: Chunk) -> float:
     require_dense_chunk(tile)
     return float(namespace(tile).stack([abs(x).max() for x in _real_parts(tile)]).max())
 
@@ -167,7 +160,7 @@ def _exponent(place: Place, sizes: Sequence[float]) -> int:
 
 
 @np.errstate(all="ignore")
-def _times_power(_: Corner, sign: int, tile: Chunk, exponent: int) -> Chunk:
+def _times_power(_: TileIndex, sign: int, tile: Chunk, exponent: int) -> Chunk:
     result, real = column_major_copy(tile), np.finfo(tile.dtype).dtype
     # The dtype may not hold the whole factor, so it is applied in two halves.
     for part in (exponent // 2, exponent - exponent // 2):

@@ -7,8 +7,7 @@ import xarray as xr
 
 from daskheat.core.arguments import as_choice, as_flag, as_int
 from daskheat.core.kinds import keeps_kind
-from daskheat.decomposition._eof.graph import analyse
-from daskheat.decomposition._eof.kernels import Settings
+from daskheat.decomposition._eof import Settings, analyse
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
 from daskheat.interop.xarray.eof.result import EOF
 from daskheat.interop.xarray.eof.weights import weights_of

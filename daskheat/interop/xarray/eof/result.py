@@ -17,7 +17,7 @@ from daskheat.core.adapter import (
     reduce_axes,
 )
 from daskheat.core.kinds import as_array, keeps_kind
-from daskheat.decomposition._eof.graph import transform
+from daskheat.decomposition._eof import transform
 from daskheat.display.cards import eof_card
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
 from daskheat.interop.xarray.labels import coords_on, gathered, labelled, stacking_of

@@ -8,18 +8,26 @@ CholeskyQR is preconditioned by the R of a sample of the rows; see `cholesky_qr`
 on the whole tile, and Householder's QR takes over if they fail.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.threads import one_blas_thread
+from daskheat.core.adapter import Array, Results
+from daskheat.core.graph import Graph, pausing_gc
+from daskheat.indexing.cuts import ceil_div, merge, spans, subdivide
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
+from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._qr.kernels.cholesky_qr import is_in_range, preconditioned_r
+from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_arity
 
 # A slab of this many cells stays in the cache.
 _SLAB_CELLS = 2**17
@@ -37,6 +45,10 @@ _MIN_VARIANCE = 2.0**-10
 _MIN_PIVOT = 1e-8
 # A product with an inverse may err by this many epsilons for each column, as Householder's QR may.
 _MAX_GROWTH = 4
+# Each tile costs a merge of triangles, so a thread gets only enough of them to balance the load.
+_TILES_A_THREAD = 2
+# A smaller tile would not be worth a task.
+_FEWEST_CELLS = 2**20
 
 
 class Scatter(NamedTuple):
@@ -186,7 +198,7 @@ def _stacked(roots: Iterable[Chunk]) -> Chunk:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def scatter_of(k: int | None, tile: Region) -> Scatter:
+def _of_tile(k: int | None, tile: Region) -> Scatter:
     """Return a scatter whose leading ``k`` directions are accurate; by default all are."""
     xp, (m, n) = namespace(tile.like), tile.shape
     if not m:
@@ -202,7 +214,7 @@ def scatter_of(k: int | None, tile: Region) -> Scatter:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def merge(*parts: Scatter) -> Scatter:
+def merged(*parts: Scatter) -> Scatter:
     """Return the scatter of all these samples."""
     parts = tuple(part for part in parts if part.samples) or parts[:1]
     if len(parts) == 1:
@@ -214,3 +226,25 @@ def merge(*parts: Scatter) -> Scatter:
     # The scatter of all is that within the parts, plus that of their means.
     between = xp.stack([x.samples**0.5 * (y - offset) for x, y in zip(parts, means, strict=True)])
     return Scatter(count, shift, offset, _stacked([*(x.root for x in parts), _reduced(between)]))
+
+
+@pausing_gc()
+def scatter_of(x: Array, dtype: np.dtype, k: int | None) -> Results:
+    """Return the lazy `Scatter`, from one pass, in which each chunk is read once and let go."""
+    (m, n), budget = x.shape, tile_budget(np.dtype(float), x)
+    bands: Any = range(x.numblocks[0])
+    if not math.isnan(m):
+        cells = max(_FEWEST_CELLS, ceil_div(m * n, _TILES_A_THREAD * budget.threads))
+        height = max(min(cells, budget.cells) // n, min(TSQR_ASPECT * n, budget.roomy // n))
+        # A chunk is cut only to share it among threads, as each task fetches all of it.
+        longest = max(x.chunks[0]) if x.numblocks[0] >= budget.threads else height
+        bands = spans(merge(subdivide(x.chunks[0], max(1, longest, height)), height))
+    graph = Graph([x], "pca", dtype, k, bands)
+    source = Regions(graph, x, dtype)
+    tiles = [
+        graph.add("pca-tile", (i,), _of_tile, k, source.read(rows, range(n)))
+        for i, rows in enumerate(bands)
+    ]
+    whole = add_up(graph, "pca-merge", (), tiles, tsqr_arity(n, budget, False), merged)
+    graph.alias("pca-scatter", (0,), whole)
+    return graph.results("pca-scatter", 1)

@@ -1,10 +1,11 @@
-"""The moments of a tile's columns, and their merging.
+"""One pass that finds each column's mean and sum of squares, and where the NaNs are.
 
 Each tile sums its distances from one of its rows, and a tree merges the tiles' moments by the
 pairwise formula of Chan, Golub and LeVeque, "Algorithms for computing the sample variance:
 analysis and recommendations", The American Statistician 37 (1983).
 """
 
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,19 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.reductions import reduce_along, squared_norms
+from daskheat.core.adapter import Array, Results, TaskRef, meta_like, reduce_axes
+from daskheat.core.graph import Graph, pausing_gc
+from daskheat.indexing.cuts import Sizes, spans
+from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
+from daskheat.linalg._matrix.plan import joined_tiles
+from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.sums import add_up
 
+# One task merges the moments of this many tiles.
+_FAN_IN = 8
+# A merge stacks that many numbers in double precision for each column.
+_BYTES_A_COLUMN = 8 * _FAN_IN
 # A slab of this many cells, and its copy in double precision, stay in the cache.
 _SLAB_CELLS = 2**17
 # With fewer rows in a slab, updating the sums would cost as much as reading it.
@@ -37,6 +49,42 @@ class ColumnMoments(NamedTuple):
     offset: Chunk
     #: Each column's sum of squared distances from its mean.
     squares: Chunk
+
+
+class StripMoments(NamedTuple):
+    """The `ColumnMoments` of strips of these ``widths``, and a column that marks the valid rows."""
+
+    strips: Results
+    widths: Sizes
+    samples: Array
+    #: How many rows are valid, with shape (1, 1).
+    sample_count: Array
+
+
+@pausing_gc()
+def strip_moments(a: Array, dtype: np.dtype) -> StripMoments:
+    """Return the moments of a matrix that is not empty. Both sides may be too long for one task."""
+    budget = tile_budget(dtype, a)
+    widest = budget.for_results.of(_BYTES_A_COLUMN).cells
+    bands, groups = joined_tiles(a.chunks, budget, widest)
+    graph = Graph([a], "moments", dtype, bands, groups)
+    source = Regions(graph, a, dtype, "moments-cut")
+    valid: list[list[TaskRef]] = [[] for _ in bands]
+    for j, columns in enumerate(spans(groups)):
+        parts = []
+        for i, rows in enumerate(spans(bands)):
+            tile = graph.add("moments-tile", (i, j), _of_tile, source.read(rows, columns))
+            parts.append(graph.add("moments-columns", (i, j), getitem, tile, 0))
+            valid[i].append(graph.add("moments-rows", (i, j), getitem, tile, 1))
+        whole = add_up(graph, "moments-merge", (j,), parts, _FAN_IN, _join_rows)
+        graph.alias("moments", (j,), whole)
+    for i, parts in enumerate(valid):
+        whole = add_up(graph, "moments-join", (i,), parts, _FAN_IN, _any_of)
+        graph.alias("moments-samples", (i, 0), whole)
+    graph.cut_at_once("moments-cut")
+    samples = graph.array("moments-samples", (bands, (1,)), meta_like(a, bool))
+    count = reduce_axes(np.sum, samples, None, np.int64)
+    return StripMoments(graph.results("moments", len(groups)), groups, samples, count)
 
 
 def _of_columns(tile: Region, columns: range, height: int) -> tuple[ColumnMoments, Chunk]:
@@ -70,17 +118,17 @@ def _of_columns(tile: Region, columns: range, height: int) -> tuple[ColumnMoment
 
 @np.errstate(all="ignore")
 @reusing_slabs()
-def of_tile(tile: Region) -> tuple[ColumnMoments, Chunk]:
+def _of_tile(tile: Region) -> tuple[ColumnMoments, Chunk]:
     """Return a tile's moments, and a column that marks its valid rows. It reads slab by slab."""
     ops, (m, n) = backend(tile.like), tile.shape
     width = ops.slab(_SLAB_CELLS // min(m, _FEWEST_ROWS), n)
     height = ops.slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
     strips = (_of_columns(tile, x, height) for x in tile.steps(1, width, width))
     parts, valid = zip(*strips, strict=True)
-    return join_columns(*parts), any_of(*valid)[:, None]
+    return join_columns(*parts), _any_of(*valid)[:, None]
 
 
-def any_of(*valid: Chunk) -> Chunk:
+def _any_of(*valid: Chunk) -> Chunk:
     """Tell which rows are valid in any of some groups of columns."""
     return namespace(valid[0]).stack(valid).any(axis=0)
 
@@ -94,7 +142,7 @@ def join_columns(*parts: ColumnMoments) -> ColumnMoments:
 
 
 @np.errstate(all="ignore")
-def join_rows(*parts: ColumnMoments) -> ColumnMoments:
+def _join_rows(*parts: ColumnMoments) -> ColumnMoments:
     """Merge the moments of different rows of the same columns."""
     xp = namespace(parts[0].shift)
     samples, features, present, *moments = zip(*parts, strict=True)

@@ -2,23 +2,31 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
+from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
-from daskheat.core.adapter import Array, meta_of, reduce_axes
+from daskheat.core.adapter import Array, compute_together, meta_of, reduce_axes
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, is_lazy, keeps_kind, refuse_operator
 from daskheat.core.workers import require_room
-from daskheat.decomposition._leading import SOLVERS, accurate_iteration
-from daskheat.decomposition._pca import graph, kernels
+from daskheat.decomposition._leading import (
+    SOLVERS,
+    accurate_iteration,
+    centred,
+    data_scales,
+    leading_modes,
+    noise_floor,
+)
+from daskheat.decomposition._moments import join_columns, strip_moments
 from daskheat.decomposition._projection import project, project_rows
-from daskheat.decomposition._rounding import data_scales, noise_floor
+from daskheat.decomposition._scatter import Scatter, merged, scatter_of
 from daskheat.linalg._krylov.plan import Iteration, block_width
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -26,12 +34,67 @@ from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.signs import signed_columns, tie_margins
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 
+# The variance left out is the total minus that found. Below this many epsilons of the total, the
+# difference has too few digits, and another pass measures it.
+_LEAST_REST = 2**16
 # Up to this many features, one pass over tall data costs less than iterating.
 _FEW_FEATURES = 2048
 # So it does if the shorter side is at most this many times the iteration's block width.
 _FEW_BLOCKS = 40
 # A merge holds this many triangles, and the SVD of the last one about as many.
 _TRIANGLES = 6
+
+
+class _Spectrum(NamedTuple):
+    """The leading singular values and right vectors of so many centred ``samples``."""
+
+    samples: int
+    mean: Chunk
+    values: Chunk
+    vectors: Chunk
+    #: The sum of the squares of the singular values that are not among these.
+    rest: float = 0
+
+
+def _require_finite(is_finite: Chunk) -> None:
+    if not bool(is_finite):
+        raise ValueError(
+            "X holds NaN or infinity, which PCA cannot take; impute or drop those samples. For "
+            "a field with a mask, use DataArray.heat.eof"
+        )
+
+
+def _compute_scatter(x: Array, k: int | None, options: dict[str, Any]) -> Scatter:
+    scatter: Scatter
+    [[scatter]] = compute_together([scatter_of(x, working_dtype(x), k)], **options)
+    xp = namespace(scatter.root)
+    _require_finite(xp.isfinite(scatter.root).all() & xp.isfinite(scatter.offset).all())
+    return scatter
+
+
+def _whole_spectrum(scatter: Scatter) -> _Spectrum:
+    count = min(scatter.samples, len(scatter.shift))
+    _, values, vectors = backend(scatter.root).svd(scatter.root, True)
+    mean = scatter.shift + scatter.offset
+    return _Spectrum(scatter.samples, mean, values[:count], vectors[:count])
+
+
+def _leading_spectrum(
+    x: Array, k: int, method: tuple[str, Any, None, int], options: dict[str, Any]
+) -> _Spectrum:
+    """Compute the mean, and then ``k`` pairs by the ``method`` of `leading_modes`."""
+    dtype, double = working_dtype(x), np.dtype(float)
+    found = join_columns(*compute_together([strip_moments(x, dtype).strips], **options)[0])
+    mean = found.shift + found.offset
+    _require_finite((found.present == x.size) & namespace(mean).isfinite(mean).all())
+    row = as_array(mean).rechunk(-1)
+    s, vh = compute_together(leading_modes(x, k, *method, mean=row)[1:], **options)
+    total = float(found.squares.sum())
+    rest = total - float((s.astype(float) ** 2).sum()) if k < min(x.shape) else 0
+    if k < min(x.shape) and rest < _LEAST_REST * float(np.finfo(dtype).eps) * total:
+        outside = centred(x, row, double) - matmul(project(x, as_array(vh), double, row[None]), vh)
+        rest = float(compute_together([reduce_axes(np.sum, outside**2, None)], **options)[0].sum())
+    return _Spectrum(len(x), mean, s, vh, rest)
 
 
 def _times(x: Any, matrix: Chunk) -> Any:
@@ -176,12 +239,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if not self._prefers_one_pass(x, k):
             require_known_chunks(x, "X")
             method = SOLVERS[self.svd_solver], self.tol, None, seed
-            return self._keep(graph.in_passes(x, k or min(x.shape), method, options), None, dtype)
-        scatter = graph.scatter_of(x, dtype, k, options)
+            return self._keep(_leading_spectrum(x, k or min(x.shape), method, options), None, dtype)
+        scatter = _compute_scatter(x, k, options)
         self._count(min(scatter.samples, x.shape[1]))
         if not scatter.samples:
             raise ValueError("X has no samples")
-        return self._keep(graph.of_scatter(scatter), scatter, dtype)
+        return self._keep(_whole_spectrum(scatter), scatter, dtype)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add the samples ``X`` to those seen so far. The result is that of `fit` on them all.
@@ -200,12 +263,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         nbytes = _TRIANGLES * 8 * n * np.fmin(*x.shape)
         require_room(nbytes, f"partial_fit of {n} features", "use fit", x)
-        scatter = graph.scatter_of(x, dtype, None, options)
+        scatter = _compute_scatter(x, None, options)
         if not is_first and self._scatter is not None:
-            scatter, dtype = kernels.merge(self._scatter, scatter), self.components_.dtype
-        return self._keep(graph.of_scatter(scatter), scatter, dtype) if scatter.samples else self
+            scatter, dtype = merged(self._scatter, scatter), self.components_.dtype
+        return self._keep(_whole_spectrum(scatter), scatter, dtype) if scatter.samples else self
 
-    def _keep(self, found: graph.Spectrum, scatter: kernels.Scatter | None, dtype: Any) -> Self:
+    def _keep(self, found: _Spectrum, scatter: Scatter | None, dtype: Any) -> Self:
         """Set the fitted attributes."""
         values, n = found.values, found.vectors.shape[1]
         # In units of the largest value, so that no square overflows.

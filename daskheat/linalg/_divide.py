@@ -24,6 +24,7 @@ from daskheat.core.adapter import (
     compute_together,
     concatenate,
     inline,
+    map_blocks,
     meta_like,
     persist_together,
 )
@@ -34,12 +35,27 @@ from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._matmul.api import matmul
 from daskheat.linalg._matrix.batches import map_stacks
+from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.kernels.places import Place
+from daskheat.linalg._matrix.kernels.signs import ascending_margins, tie_margins
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, zeros
 from daskheat.linalg._matrix.operands import adjoint
+from daskheat.linalg._matrix.signs import signed_rows
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
-from daskheat.linalg._polar import tiles
-from daskheat.linalg._polar.qdwh import qdwh
-from daskheat.linalg._polar.tiles import combine, in_tiles, norm_of, square_tiles, trace_of
+from daskheat.linalg._polar.qdwh import polar_of_triangle, qdwh
+from daskheat.linalg._polar.tiles import (
+    combine,
+    from_lower,
+    in_tiles,
+    largest_leaf,
+    map_tiles,
+    norm_of,
+    normalized,
+    random_tile,
+    scaled_back,
+    square_tiles,
+    trace_of,
+)
 from daskheat.linalg._qr.api import qr, qr_factor
 from daskheat.linalg._qr.graph.caqr import QRFactorization, multiply
 
@@ -94,7 +110,7 @@ def _split_at_zero(block: _Block, alpha: float, seed: int, options: _Options) ->
     # C projects on the side with fewer eigenvalues, whose basis costs less.
     sign, k = (-1, negative) if 2 * negative <= n else (1, n - negative)
     c = combine((sign / 2, u), shift=1 / 2)
-    x = tiles.map_tiles("divide-noise", tiles.noise, [seed], [in_tiles(u[:, :k], budget)])
+    x = map_tiles("divide-noise", random_tile, [seed], [in_tiles(u[:, :k], budget)])
     [x] = persist_together([qr(matmul(c, x)).Q])
     wait_for(x)
     v = qr_factor(matmul(c, x)).persist()
@@ -107,7 +123,7 @@ def _split_at_zero(block: _Block, alpha: float, seed: int, options: _Options) ->
     for rows, smaller in (below, 0), (above, negative):
         start, stop = block.wanted.start - smaller, block.wanted.stop - smaller
         if wanted := range(max(0, start), min(rows.stop - rows.start, stop)):
-            part = tiles.from_lower(in_tiles(rotated[rows, rows], budget))
+            part = from_lower(in_tiles(rotated[rows, rows], budget))
             blocks.append(_Block(part, block.shift, wanted))
             starts.append(rows.start)
     norm_e = norm_of(in_tiles(rotated[k:, :k], budget))
@@ -160,7 +176,7 @@ def _block_diagonal(parts: list[Array], starts: list[int], height: int, budget: 
 def _divide(block: _Block, options: _Options) -> list[Array]:
     """Compute all splits. What is returned is lazy, so that the leaves run side by side."""
     n = len(block.matrix)
-    if n <= tiles.largest_leaf(options.budget):
+    if n <= largest_leaf(options.budget):
         return _in_one_task(block, options)
     block = block.recentred(compute_together([trace_of(block.matrix)])[0] / n)
     # Rounding leaves a small trace, which matters in a tight cluster of eigenvalues.
@@ -187,7 +203,7 @@ def _divide(block: _Block, options: _Options) -> list[Array]:
     return [values, multiply(v, vectors, vectors.chunks)]
 
 
-def _sorted(_: tiles.Corner, values: Chunk) -> Chunk:
+def _sorted(_: object, values: Chunk) -> Chunk:
     return namespace(values).sort(values)
 
 
@@ -195,17 +211,67 @@ def _qdwh_eig(a: Array, wanted: range, vectors: bool, budget: Budget) -> list[Ar
     roundoff = float(np.finfo(a.dtype).eps) * compute_together([norm_of(a)])[0]
     values, *found = _divide(_Block(a, 0.0, wanted), _Options(vectors, roundoff, budget))
     # Where two blocks meet, their values may be out of order by a rounding error.
-    return [tiles.map_tiles("divide-sort", _sorted, [], [in_one_chunk(values)]), *found]
+    return [map_tiles("divide-sort", _sorted, [], [in_one_chunk(values)]), *found]
 
 
-def eigenpairs(
-    a: Array, wanted: range, vectors: bool, budget: Budget
-) -> tuple[Array, Array | None]:
+def _eigenpairs(a: Array, wanted: range, vectors: bool, budget: Budget) -> list[Array]:
     """Return the lazy ``wanted`` eigenvalues, counted from the smallest, and perhaps their vectors.
 
     ``a`` is Hermitian, in square tiles, and scaled so that no square overflows.
     """
     k = len(wanted)
     like = [empty_array(a.real, ((k,),)), in_tiles(a[:, :k], budget)][: 1 + vectors]
-    found = loop_arrays("divide", _qdwh_eig, a, wanted, vectors, budget, like=like)
-    return found[0], found[1] if vectors else None
+    return loop_arrays("divide", _qdwh_eig, a, wanted, vectors, budget, like=like)
+
+
+def _singular_values(_: object, negated: Chunk) -> Chunk:
+    # Rounding may have left H with eigenvalues just below zero.
+    return abs(namespace(negated).minimum(negated, 0))
+
+
+def _tie_margins(_: object, n: int, values: Chunk, norm: float) -> Chunk:
+    # The largest eigenvalue may not be among these, but is at least the root mean square of all.
+    return ascending_margins(values, norm / sqrt(n))
+
+
+def divide_eigh(
+    a: Array, *, k: int | None = None, which: str = "largest", vectors: bool = True
+) -> list[Array]:
+    """Return the ascending eigenvalues of a full Hermitian matrix, and perhaps its signed vectors.
+
+    With ``k``, only so many from the end ``which``; blocks that hold none of them are dropped.
+    """
+    n, k, budget = len(a), k or len(a), tile_budget(a.dtype, a)
+    # The gap to one more value tells how accurate the last vector is.
+    count = min(n, k + vectors)
+    wanted = range(n - count, n) if which == "largest" else range(count)
+    kept = slice(count - k, count) if which == "largest" else slice(k)
+    a, exponent = normalized(Place.of(a.shape), in_tiles(a, budget))
+    values, *v = _eigenpairs(a, wanted, vectors, budget)
+    if vectors:
+        margins = map_tiles("divide-margins", _tie_margins, [n], [values], norm_of(a))
+        v = [signed_rows(v[0][:, kept].T, margins[kept, None])[0].T]
+    return [scaled_back(values[kept, None], exponent)[:, 0], *v]
+
+
+def divide_svd(a: Array, *, k: int | None = None, vectors: bool = True) -> list[Array]:
+    """Return the thin U, S and Vh with their signs, or S alone; with ``k`` the leading ones.
+
+    If A = Q R, R = W H is a polar decomposition, and H = V S Vᴴ, then U = Q W V.
+    """
+    if a.shape[0] < a.shape[1]:
+        return [x.T for x in divide_svd(a.T, k=k, vectors=vectors)[::-1]]
+    n, k, budget = a.shape[1], k or a.shape[1], tile_budget(a.dtype, a)
+    q, r = qr(a) if vectors else (None, qr(a, "r"))
+    r, exponent = normalized(Place.of(a.shape), in_tiles(r, budget))
+    w, h = polar_of_triangle(r)
+    # The eigenvalues of -H ascend as the singular values descend. The gap to one more value tells
+    # how accurate the last vector is.
+    negated, *v = _eigenpairs(combine((-1, h)), range(min(n, k + vectors)), vectors, budget)
+    s = map_tiles("divide-singular", _singular_values, [], [negated])
+    margins = map_blocks(tie_margins, s, meta=meta_like(s))
+    s = scaled_back(s[:k, None], exponent)[:, 0]
+    if not vectors:
+        return [s]
+    vh, _ = signed_rows(adjoint(v[0][:, :k]), margins[:k, None])
+    return [matmul(q, matmul(w, adjoint(vh))), s, vh]

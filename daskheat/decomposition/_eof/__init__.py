@@ -1,1 +1,0 @@
-"""Empirical orthogonal functions of a matrix of samples by features."""

@@ -1,1 +1,0 @@
-"""One pass that finds each column's mean and sum of squares, and where the NaNs are."""

@@ -1,1 +1,0 @@
-"""Spectral divide and conquer: ``method="divide"`` of eigh and svd."""

@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat.xarray  # noqa: F401
+from daskheat.backends import cuda
 from daskheat.decomposition import PCA, _leading
 from daskheat.linalg._krylov import api
+from tests.support.devices import STANDIN
 from tests.support.matrices import with_singular_values
 from tests.support.strategies import random_data, seeds
 
@@ -81,3 +83,13 @@ def test_an_analysis_that_chose_to_iterate_goes_on_without(shape, fits, monkeypa
         eofs(x, method="randomized").compute()
     with pytest.raises(np.linalg.LinAlgError, match="method='direct'"):
         PCA(3, svd_solver="randomized").fit(x)
+
+
+def test_on_a_gpu_it_goes_on_by_division_above_the_limit_of_cusolver(monkeypatch):
+    x = with_singular_values((400, 340), np.linspace(1, 0.5, 340))
+    monkeypatch.setattr(api, "_MOST_PASSES", 3)
+    monkeypatch.setitem(cuda.LARGEST_SIDE, "gesvd", 339)
+    with mock.patch.object(_leading, "svd", wraps=_leading.svd) as svd:
+        s = STANDIN.compute(_leading.leading_modes(STANDIN.array(x, 200), 3, "auto")[1])
+    assert [call.kwargs["method"] for call in svd.call_args_list] == ["divide"]
+    np.testing.assert_allclose(s, np.linspace(1, 0.5, 340)[:3], rtol=1e-12)

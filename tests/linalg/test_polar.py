@@ -135,3 +135,11 @@ def test_bad_arguments():
         polar(x[0])
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         polar(x[x[:, 0] > 0])
+
+
+def test_the_result_does_not_fetch_the_triangle():
+    with chunk_size(16 * 8):
+        graph = dict(polar(da.from_array(random_data((16, 16)), 4)).U.dask)
+    results = [task for key, task in graph.items() if key[0].startswith("polar-result")]
+    read = {dask.utils.key_split(key) for task in results for key in task.dependencies}
+    assert read == {"polar-loop", "polar-kept"}

@@ -250,6 +250,16 @@ def test_many_small_matrices_share_tasks(device):
     np.testing.assert_allclose(device.compute(x), expected, rtol=1e-10, atol=1e-12)
 
 
+def test_only_the_matrices_that_need_it_are_balanced(monkeypatch):
+    a = np.tile(np.eye(3) + 0.25, (50, 1, 1))
+    a[7] *= np.logspace(-200, 200, 3)[:, None]
+    a[3, 0, 0], a[31] = np.nan, 1
+    balanced = calls_to(monkeypatch, StackLU, "balanced")
+    with pytest.raises(LinAlgError, match=r"Singular.* a\[31\] "):
+        dh.linalg.inv(a).compute()
+    assert [len(lu.a) for [lu] in balanced] == [2]
+
+
 def test_tasks_stay_small_and_share_the_factors():
     a = da.from_array(random_data((90, 90)), 10)
     with chunk_size("4KiB"):

@@ -183,7 +183,7 @@ def _fold_chunk(
         part = weigher(namespace(part), weights[own])(part)
     for axis, along in runs.items():
         part = fold_axis(part, axis, ndim, along, dtype)
-    return part.copy()
+    return part
 
 
 def _folded_sizes(windows: Windows, counts: Sequence[int], length: int) -> Sizes:

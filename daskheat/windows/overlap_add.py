@@ -28,7 +28,7 @@ _Part = tuple[tuple[Index, Index], TaskRef]
 # The most parts that one task adds up, so that no worker holds all parts of long windows.
 _FAN_IN = 16
 # Below this width, a window is too short to be NumPy's inner loop.
-_WIDE_WINDOW = 8
+_WIDE_WINDOW = 12
 # Narrow windows are read in many strided passes, which are quick only from a CPU's cache.
 _SLAB_BYTES = 2**20
 
@@ -193,13 +193,12 @@ def fold_axis(
     xp, extent = namespace(part), runs[-1].starts.stop - 1 + part.shape[own]
     step = runs[0].starts.step if runs[0].target.stop > 1 else 1
     shape = [length for a, length in enumerate(part.shape) if a != own]
-    # The cells are viewed as rows of ``step``, so the last row needs spare ones.
-    shape[axis] = extent + step
-    cells = xp.moveaxis(xp.zeros(shape, dtype=dtype), axis, 0)
-    windows = xp.moveaxis(part, (axis, own), (0, 1))
+    shape[axis] = extent
+    sums = xp.zeros(shape, dtype=dtype)
+    cells, windows = xp.moveaxis(sums, axis, 0), xp.moveaxis(part, (axis, own), (0, 1))
     for starts, numbers in runs:
         _add_windows(cells[starts.start :], windows[numbers], step)
-    return xp.moveaxis(cells[:extent], 0, axis)
+    return sums
 
 
 def _add_windows(cells: Chunk, windows: Chunk, step: int) -> None:
@@ -216,8 +215,10 @@ def _add_windows(cells: Chunk, windows: Chunk, step: int) -> None:
     pitch = passes * step
     for number in range(min(count, passes)):
         apart, onward = windows[number::passes], cells[number * step :]
-        if len(apart) == 1:
-            onward[:width] += apart[0]
-        else:
-            rows = onward[: len(apart) * pitch].reshape(len(apart), pitch, *cells.shape[1:])
-            rows[:, :width] += apart
+        # Each window starts a row of ``pitch`` cells, but the last may lack a whole one.
+        full = min(len(apart), len(onward) // pitch)
+        if full:
+            rows = onward[: full * pitch].reshape(full, pitch, *cells.shape[1:])
+            rows[:, :width] += apart[:full]
+        if full < len(apart):
+            onward[full * pitch :][:width] += apart[full]

@@ -3,6 +3,7 @@
 PyYAML's loaders would make an object of every scalar, and read a rank called NO as False.
 """
 
+import io
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -85,7 +86,7 @@ class Document:
         self._parsed = iter(yaml.CBaseLoader(_masked(file)).get_event, None)
         self.events = self._events(depth=0)
         #: The packed events of each anchored node.
-        self._packed: list[bytearray] = []
+        self._packed: list[bytes] = []
         #: The number of each anchor's node, or None while that is still open.
         self._anchors: dict[str, int | None] = {}
         self._results: dict[tuple[Any, ...], Any] = {}
@@ -94,7 +95,7 @@ class Document:
         """Return ``reader(node, *args)``. For a shared node, each such call is made only once."""
         if node.kind != SHARED:
             return reader(node, *args)
-        if (key := (node.text, reader.__name__, *args)) not in self._results:
+        if (key := (node.text, reader.__name__, args)) not in self._results:
             outer, self.events = self.events, _unpacked(self._packed[int(node.text)])
             self._results[key] = reader(next(self.events), *args)
             self.events = outer
@@ -185,12 +186,12 @@ class Document:
         # libyaml would silently take "&a:b default" for the anchor "a" on the key ":b default".
         if node.kind == PLAIN and node.text.startswith((":", "?")):
             raise node.fault(_ANCHOR_RULE)
-        self._anchors[anchor], packed = None, bytearray()
+        self._anchors[anchor], packed = None, io.BytesIO()
         for event in _whole(node, self._events(depth + 1)):
             text = event.text.encode("utf-8", "surrogatepass")
-            packed += _PACKED.pack(event.kind, event.line, event.column, len(text)) + text
+            packed.write(_PACKED.pack(event.kind, event.line, event.column, len(text)) + text)
         self._anchors[anchor] = len(self._packed)
-        self._packed.append(packed)
+        self._packed.append(packed.getvalue())
         return Event(SHARED, str(self._anchors[anchor]), node.line, node.column)
 
 
@@ -204,12 +205,11 @@ def _whole(node: Event, events: Iterator[Event]) -> Iterator[Event]:
             depth += -1 if event.kind == END else 1
 
 
-def _unpacked(packed: bytearray) -> Iterator[Event]:
-    position = 0
-    while position < len(packed):
-        kind, line, column, length = _PACKED.unpack_from(packed, position)
-        position += _PACKED.size + length
-        text = packed[position - length : position].decode("utf-8", "surrogatepass")
+def _unpacked(packed: bytes) -> Iterator[Event]:
+    stream = io.BytesIO(packed)
+    while head := stream.read(_PACKED.size):
+        kind, line, column, length = _PACKED.unpack(head)
+        text = stream.read(length).decode("utf-8", "surrogatepass")
         yield _END if kind == END else Event(kind, text, line, column)
 
 

@@ -1,14 +1,17 @@
 """A model of how a cluster of single-threaded workers runs the graph of a QR."""
 
 import math
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 import dask.array as da
 
 from daskheat.backends.copies import take
+from daskheat.indexing.owners import CyclicGrid
 from daskheat.linalg._matrix.kernels.tiles import build_tile
 from daskheat.linalg._qr.kernels import householder
+
+_T_ROWS = 256
 
 
 class Machine(NamedTuple):
@@ -27,6 +30,9 @@ class Cost(NamedTuple):
     flops: float
     nbytes: int
     reads: list[int]
+    #: Those of its `Turn`. A task without a rank runs as soon as it can.
+    rank: int = -1
+    tile: tuple[int, int] | None = None
 
 
 class Run(NamedTuple):
@@ -54,60 +60,63 @@ def task_costs(a: da.Array, r: da.Array) -> list[Cost]:
             flops = sum(4 * math.prod(shapes[other]) * shape[1] for other in reflectors)
         elif func is householder.triangle_of:
             shape = (shapes[task.args[0].key][1],) * 2
+        elif func is householder.without_triangle:
+            shape = shapes[task.args[0].key]
         elif func is take:
             shape = tuple(cut.stop - cut.start for cut in task.args[1])
         elif func is build_tile:
             shape = task.args[0].shape
         shapes[key], places[key] = shape, len(costs)
         reads = [places[other] for other in task.dependencies]
-        costs.append(Cost(flops, math.prod(shape) * a.itemsize, sorted(reads)))
+        # A reflector also holds its T.
+        rows = shape[0] + _T_ROWS * (func in (householder.factor, householder.without_triangle))
+        turn = (task.turn.rank, task.turn.tile) if getattr(task, "turn", None) else ()
+        costs.append(Cost(flops, rows * shape[1] * a.itemsize, sorted(reads), *turn))
     return costs
 
 
 def simulate(costs: list[Cost], inputs: int, workers: int, machine: Machine) -> Run:
     """Run the tasks, of which the first ``inputs`` already lie spread evenly over the workers.
 
-    As in Dask, a task goes, once it is ready, to the worker where it can start first: one that
-    made one of its inputs or, which stands for work stealing, the one that is free soonest.
-    A worker keeps what it has fetched, and does not compute while it fetches.
+    Once its inputs exist, the scheduler sends a task to the owner of its tile, or else to the
+    worker that made its largest input. A free worker starts the task of the lowest rank that it
+    has. It keeps what it has fetched, and does not compute while it fetches.
     """
     readers: list[list[int]] = [[] for _ in costs]
     for task, cost in enumerate(costs):
         for source in cost.reads:
             readers[source].append(task)
+    tiles = [cost.tile for cost in costs if cost.tile] or [(0, 0)]
+    grid = CyclicGrid(*(max(numbers) + 1 for numbers in zip(*tiles, strict=True)), aspect=1)
     waiting, home = [len(cost.reads) for cost in costs], [0] * len(costs)
     copies: set[tuple[int, int]] = set()
-    free, by_time = [0.0] * workers, [(0.0, worker) for worker in range(workers)]
-    ready = [(0.0, task) for task, count in enumerate(waiting) if not count]
-    heapify(ready)
-    earliest, scheduler, moved = [0.0] * len(costs), 0.0, 0
+    queues: list[list[tuple[int, int]]] = [[] for _ in range(workers)]
+    is_busy, scheduler, now, moved = [False] * workers, 0.0, 0.0, 0
+    # An event is a time, whether the task then ends or reaches its worker, and the task.
+    events = [(0.0, True, task) for task in range(inputs)]
+    home[:inputs] = (task * workers // inputs for task in range(inputs))
 
-    def missing(task: int, worker: int) -> list[int]:
-        return [x for x in costs[task].reads if home[x] != worker and (x, worker) not in copies]
-
-    def start_on(task: int, worker: int) -> float:
-        fetched = sum(costs[source].nbytes for source in missing(task, worker))
-        return max(scheduler, free[worker]) + fetched / machine.network
-
-    while ready:
-        now, task = heappop(ready)
-        if task < inputs:
-            home[task] = task * workers // inputs
-        else:
-            scheduler = max(scheduler, now) + machine.scheduler_seconds
-            while by_time[0][0] != free[by_time[0][1]]:
-                heappop(by_time)
-            candidates = {by_time[0][1], *(home[source] for source in costs[task].reads)}
-            now, worker = min((start_on(task, worker), worker) for worker in candidates)
-            for source in missing(task, worker):
-                copies.add((source, worker))
-                moved += costs[source].nbytes
-            now += costs[task].flops / machine.flops + costs[task].nbytes / machine.copy
-            home[task], free[worker] = worker, now
-            heappush(by_time, (now, worker))
-        for reader in readers[task]:
-            earliest[reader] = max(earliest[reader], now)
+    while events:
+        now, has_ended, task = heappop(events)
+        worker = home[task]
+        if not has_ended:
+            heappush(queues[worker], (costs[task].rank, task))
+        elif task >= inputs:
+            is_busy[worker] = False
+        for reader in readers[task] if has_ended else ():
             waiting[reader] -= 1
             if not waiting[reader]:
-                heappush(ready, (earliest[reader], reader))
-    return Run(max(free), moved)
+                tile = costs[reader].tile
+                largest = max(costs[reader].reads, key=lambda x: costs[x].nbytes)
+                home[reader] = grid.owner(tile, workers) if tile else home[largest]
+                scheduler = max(scheduler, now) + machine.scheduler_seconds
+                heappush(events, (scheduler, False, reader))
+        if queues[worker] and not is_busy[worker]:
+            cost = costs[task := heappop(queues[worker])[1]]
+            missing = {(x, worker) for x in cost.reads if home[x] != worker} - copies
+            copies |= missing
+            moved += (fetched := sum(costs[x].nbytes for x, _ in missing))
+            work = cost.flops / machine.flops + cost.nbytes / machine.copy
+            is_busy[worker] = True
+            heappush(events, (now + fetched / machine.network + work, True, task))
+    return Run(now, moved)

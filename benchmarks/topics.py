@@ -106,18 +106,19 @@ TOPICS = {
     ),
     "memory": Topic(
         [
-            Line("resplit, 2 GiB", "spill", "resplit"),
+            Line("resplit, 2 GiB, persisted", "spill", "resplit"),
             Line("solve, 2 GiB", "spill", "solve"),
             Line("R, 2 GiB", "spill", "R of 16384"),
             Line("matmul, two of 2 GiB", "spill", "matmul"),
-            Line("svd, leading 20 of 4 GiB", "spill", "leading 20 of"),
-            Line("8 stencil steps, 1.9 GiB", "spill", "stencil"),
+            Line("cholesky, 2 GiB", "spill", "cholesky"),
+            Line("svd, leading 20 of 2 GiB", "spill", "leading 20 of"),
+            Line("8 stencil steps, 1.9 GiB, persisted", "spill", "stencil"),
             Line("R, 20 GiB, streamed", "spill", "streamed R"),
             Line("lstsq, 20 GiB, streamed", "spill", "streamed lstsq"),
             Line("PCA, 10 GiB, streamed", "spill", "PCA"),
             Line("polyfit, 10 GiB, streamed", "spill", "polyfit"),
         ],
-        ("spilled", "restarts", "seconds"),
+        ("written", "restarts", "seconds"),
     ),
     "launches": Topic(
         [

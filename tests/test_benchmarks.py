@@ -171,8 +171,8 @@ def test_the_soak_counts_right_answers(tmp_path):
 @pytest.mark.slow
 def test_the_spill_suite_checks_its_answers(tmp_path):
     rows = small_run(tmp_path, "spill", "--only", "solve")
-    assert_errors_below(1e-13, rows, 1)
-    assert judged_quantities(rows) == {"restarts", "error", "spilled"}
+    assert_errors_below(1e-13, rows, 2)
+    assert judged_quantities(rows) == {"restarts", "error", "written", "vs in memory"}
 
 
 def test_the_model_runs_a_graph_by_hand():

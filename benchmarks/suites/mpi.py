@@ -78,15 +78,16 @@ class Case(NamedTuple):
     chunks: Shape
     block: int = 128
     on_threads: float = 1
-    on_processes: float = 0.75
+    on_processes: float = 0.85
+    goal: float = 1.25
 
 
-_TALL = (400_000, 128), (25_000, 128), 16, 1.75, 1.2
+_TALL = (400_000, 128), (25_000, 128), 16, 1.75, 1.4, 3
 CASES = [
     Case("Q and R at condition 1e7,", QR, partial(_correlated, 1e7), *_TALL),
     Case("Q and R at condition 1e12,", QR, partial(_correlated, 1e12), *_TALL),
-    Case("Q and R", QR, _random, (4_096, 4_096), (512, 512)),
-    Case("solve", SOLVE, _random, (6_144, 6_144), (1_024, 1_024)),
+    Case("Q and R", QR, _random, (4_096, 4_096), (512, 512), goal=1.15),
+    Case("solve", SOLVE, _random, (6_144, 6_144), (1_024, 1_024), on_processes=0.9),
     Case("cholesky", CHOLESKY, _definite, (6_144, 6_144), (1_024, 1_024)),
 ]
 
@@ -115,7 +116,7 @@ def _contenders(case: Case) -> Iterator[list[Contender]]:
         moved = traffic_meter(client)  # metrics are those of the first run
 
         def floor(ratio: float) -> list[Target]:
-            return [Target("vs ScaLAPACK", ">=", ratio)] if peers else []
+            return [Target("vs ScaLAPACK", ">=", ratio, case.goal)] if peers else []
 
         yield [
             Contender(

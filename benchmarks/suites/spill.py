@@ -1,9 +1,10 @@
 """Data beyond the memory of two workers of 1 GiB, with Dask's default settings.
 
-Tasks generate the input of the streamed jobs. The others' is persisted first and kept, so most
-of it is on disk throughout. ``restarts`` counts the worker processes that were replaced.
-``spilled`` is what the workers wrote to disk during the job, in multiples of the input. ``error``
-is a backward error, or the difference from what ``dask.array`` gets by another way.
+Tasks generate the input, unless the job says that it is persisted. Then most of it is on disk
+throughout. A factor or a product is summed along its rows, with random weights. ``restarts`` counts
+the worker processes that were replaced. ``written`` is what the operating system counts as their
+writes to disk during the job, in multiples of the input. ``error`` is a backward error, or the
+difference from what ``dask.array`` gets by another way.
 """
 
 import os
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Worker
+import psutil
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
@@ -26,8 +27,12 @@ WORKERS, MEMORY_LIMIT, AMPLE_LIMIT = 2, 2**30, 10 * 2**30
 _STEPS = 8
 
 
+def _weighted_sum(a: da.Array, x: Any) -> da.Array:
+    return da.einsum("ij,j->i", a, da.asarray(x).rechunk(a.chunks[1:]))
+
+
 def _times(a: da.Array, x: Any) -> np.ndarray:
-    return da.einsum("ij,j->i", a, da.asarray(x).rechunk(a.chunks[1:])).compute()
+    return _weighted_sum(a, x).compute()
 
 
 def _relative(found: Any, expected: Any) -> float:
@@ -47,20 +52,43 @@ def _solve_error(a: da.Array, x: da.Array) -> float:
     return float(np.linalg.norm(_times(a, x) - 1) / (a.size**0.5 * np.linalg.norm(x)))
 
 
-def _r_error(a: da.Array, r: da.Array) -> float:
-    return abs(np.linalg.norm(_times(r, _probe(a))) / np.linalg.norm(_times(a, _probe(a))) - 1)
+def _r_error(a: da.Array, r_probe: da.Array) -> float:
+    return abs(np.linalg.norm(r_probe.compute()) / np.linalg.norm(_times(a, _probe(a))) - 1)
+
+
+def _summed_r(a: da.Array) -> da.Array:
+    return _weighted_sum(dh.linalg.qr(a, "r"), _probe(a))
+
+
+def _definite(a: da.Array) -> da.Array:
+    """Return a matrix whose lower triangle is that of a positive definite one."""
+    return a + 4 * len(a) ** 0.5 * da.eye(len(a), chunks=a.chunksize[0])
+
+
+def _summed_factor(a: da.Array) -> da.Array:
+    return _weighted_sum(dh.linalg.cholesky(a).T, _probe(a))
+
+
+def _factor_error(a: da.Array, image: da.Array) -> float:
+    x = _probe(a)
+    form = x @ _times(da.tril(a) + da.tril(a, -1), x)
+    return abs(np.linalg.norm(image.compute()) ** 2 / form - 1)
 
 
 def _fit(a: da.Array) -> da.Array:
     return dh.linalg.lstsq(a, a.sum(axis=1))[0]
 
 
-def _squared(a: da.Array) -> da.Array:
-    return dh.linalg.matmul(a, a + 1)
+def _other(a: da.Array) -> da.Array:
+    return da.random.default_rng(1).standard_normal(a.shape, chunks=a.chunks)
 
 
-def _product_error(a: da.Array, c: da.Array) -> float:
-    return _relative(_times(c, _probe(a)), _times(a, _times(a + 1, _probe(a))))
+def _summed_product(a: da.Array) -> da.Array:
+    return _weighted_sum(dh.linalg.matmul(a, _other(a)), _probe(a))
+
+
+def _product_error(a: da.Array, image: da.Array) -> float:
+    return _relative(image.compute(), _times(a, _times(_other(a), _probe(a))))
 
 
 def _decaying(a: da.Array) -> da.Array:
@@ -98,7 +126,7 @@ def _line_with_gaps(a: da.Array) -> da.Array:
     return da.where(a > 2.05, np.nan, line)
 
 
-def _diffuse(u: np.ndarray) -> np.ndarray:
+def diffuse(u: np.ndarray) -> np.ndarray:
     return sum(np.roll(u, shift, axis) for shift in (-1, 1) for axis in (0, 1)) / 4
 
 
@@ -107,7 +135,7 @@ def _stencil_error(a: da.Array, result: da.Array) -> float:
     corner = [sizes[0] for sizes in a.chunks]
     patch = a[tuple(slice(n - 4 * _STEPS, n + 4 * _STEPS) for n in corner)].compute()
     for _ in range(_STEPS):
-        patch = _diffuse(patch)
+        patch = diffuse(patch)
     inside = tuple(slice(n - 3 * _STEPS, n + 3 * _STEPS) for n in corner)
     return _relative(result[inside].compute(), patch[_STEPS:-_STEPS, _STEPS:-_STEPS])
 
@@ -130,18 +158,31 @@ class Case(NamedTuple):
     chunks: tuple[int, ...]
     ways: Sequence[Way]
     error: Callable[[da.Array, da.Array], float]
-    persisted: bool = True
+    persisted: bool = False
+    #: How many matrices of this shape the job reads.
+    operands: int = 1
     threads: int = 1
     #: Makes the input of random numbers.
     prepare: Callable[[da.Array], da.Array] = lambda a: a
 
 
-def _spills(most: float) -> list[Target]:
-    return [Target("spilled", "<=", most)]
+def _writes(most: float, goal: float | None = None) -> list[Target]:
+    return [Target("written", "<=", most, goal)]
 
 
-_SQUARE, _TALL = (16_384, 16_384), ((20 * 2**20, 128), (2**16, 128))
-_R, _RESPLIT = partial(dh.linalg.qr, mode="r"), partial(dh.resplit, axis=1)
+def _beside_memory(call: Callable[[da.Array], da.Array], most: float, goal: float) -> list[Way]:
+    targets = [*_writes(most, goal), Target("vs in memory", ">=", 1 / 1.4, 1 / 1.15)]
+    return [Way("daskheat", call, targets), Way("in memory", call, peer=True, limit=AMPLE_LIMIT)]
+
+
+def _solve(a: da.Array) -> da.Array:
+    return dh.linalg.solve(a, np.ones(len(a)))
+
+
+_SQUARE, _TILES = (16_384, 16_384), (2_048, 2_048)
+_TALL, _RESPLIT = ((20 * 2**20, 128), (2**16, 128)), partial(dh.resplit, axis=1)
+# What a worker writes to its log.
+_NOTHING = 1e-3
 CASES = [
     Case(
         "resplit",
@@ -152,33 +193,29 @@ CASES = [
             Way("tasks", partial(_RESPLIT, method="tasks"), peer=True),
         ],
         _moved_error,
+        persisted=True,
+    ),
+    Case("solve", _SQUARE, _TILES, _beside_memory(_solve, 6, 3), _solve_error),
+    Case("R", _SQUARE, _TILES, _beside_memory(_summed_r, 6, 3), _r_error),
+    Case(
+        "matmul", _SQUARE, _TILES, _beside_memory(_summed_product, 3, 1), _product_error, operands=2
     ),
     Case(
-        "solve",
+        "cholesky",
         _SQUARE,
-        (2_048, 2_048),
-        [Way("daskheat", lambda a: dh.linalg.solve(a, np.ones(len(a))), _spills(15))],
-        _solve_error,
+        _TILES,
+        _beside_memory(_summed_factor, 1.5, 1),
+        _factor_error,
+        prepare=_definite,
     ),
-    Case(
-        "R",
-        _SQUARE,
-        (2_048, 2_048),
-        [Way("daskheat", _R, _spills(5)), Way("in memory", _R, peer=True, limit=AMPLE_LIMIT)],
-        _r_error,
-    ),
-    Case("matmul", _SQUARE, (2_048, 2_048), [Way("daskheat", _squared)], _product_error),
     *(
         Case(
-            title,
-            (2**17, 4_096),
-            (2_048, 4_096),
-            [Way("daskheat", _leading)],
-            _vector_error,
-            persisted,
-            prepare=_decaying,
+            title, (2**16, 4_096), (2_048, 4_096), ways, _vector_error, persisted, prepare=_decaying
         )
-        for title, persisted in [("leading 20", True), ("leading 20, not persisted,", False)]
+        for title, persisted, ways in [
+            ("leading 20", False, _beside_memory(_leading, 2.5, 1)),
+            ("leading 20, persisted,", True, [Way("daskheat", _leading, _writes(2.5, 1))]),
+        ]
     ),
     Case(
         "spare passes, leading 1",
@@ -191,39 +228,38 @@ CASES = [
             Way("4 passes", partial(_leading, k=1, passes=4), peer=True),
         ],
         _vector_error,
+        persisted=True,
         prepare=lambda a: a + 1,
     ),
-    Case("streamed R", *_TALL, [Way("daskheat", _R, _spills(0))], _r_error, persisted=False),
+    Case("streamed R", *_TALL, [Way("daskheat", _summed_r, _writes(_NOTHING))], _r_error),
     Case(
         "streamed lstsq",
         *_TALL,
-        [Way("daskheat", _fit, _spills(0))],
+        [Way("daskheat", _fit, _writes(_NOTHING))],
         lambda a, x: _relative(x.compute(), np.ones(a.shape[1])),
-        persisted=False,
     ),
     Case(
         "streamed PCA",
         (10 * 2**20, 128),
         _TALL[1],
-        [Way("daskheat", _variances, _spills(0))],
+        [Way("daskheat", _variances, _writes(_NOTHING))],
         lambda a, x: _relative(x.sum().compute(), a.var(axis=0, ddof=1).sum().compute()),
-        persisted=False,
     ),
     Case(
         "streamed polyfit",
         (20_736, 180, 360),
         (128, 180, 360),
-        [Way("daskheat", _slopes, _spills(0))],
+        [Way("daskheat", _slopes, _writes(_NOTHING))],
         lambda a, x: _relative(x[0].compute(), np.ones(a.shape[1:])),
-        persisted=False,
         prepare=_line_with_gaps,
     ),
     Case(
         f"{_STEPS} stencil steps, two threads a worker,",
         (16_000, 16_000),
         (4_000, 4_000),
-        [Way("daskheat", lambda a: dh.stencil(_diffuse, a, 1, "periodic", steps=_STEPS))],
+        [Way("daskheat", lambda a: dh.stencil(diffuse, a, 1, "periodic", steps=_STEPS))],
         _stencil_error,
+        persisted=True,
         threads=2,
     ),
 ]
@@ -237,8 +273,8 @@ def jobs(options: Options) -> Iterator[Job]:
         yield Job(f"{case.title} of {shape} in chunks of {chunks}", partial(_contenders, case))
 
 
-def _bytes_spilled(dask_worker: Worker) -> float:
-    return dask_worker.data.cumulative_metrics["disk-write", "bytes"]
+def _bytes_written() -> int:
+    return psutil.Process().io_counters().write_bytes
 
 
 @contextmanager
@@ -263,15 +299,16 @@ def _contender(case: Case, way: Way) -> Contender:
                 da.random.default_rng(0).standard_normal(case.shape, chunks=case.chunks)
             )
             state["a"] = persist_on(client, a)[0] if case.persisted else a
-            state["spilled"] = sum(client.run(_bytes_spilled).values())
+            state["written"] = sum(client.run(_bytes_written).values())
             yield
             state.clear()
 
     def figures(result: da.Array) -> dict[str, float]:
         client, a = state["client"], state["a"]
+        written = sum(client.run(_bytes_written).values()) - state["written"]
         return {
             "restarts": len(state["pids"] - set(client.run(os.getpid).values())),
-            "spilled": (sum(client.run(_bytes_spilled).values()) - state["spilled"]) / a.nbytes,
+            "written": written / a.nbytes / case.operands,
             "error": case.error(a, result),
         }
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from daskheat.backends.chunks import adjoint
-from daskheat.backends.lapack import blas, integer_dtype, is_column_major, lapack
+from daskheat.backends.lapack import blas, is_column_major, lapack
+from daskheat.backends.lapack import integer_dtype as integer_dtype
 from daskheat.backends.spectra import eigh as eigh
 from daskheat.backends.spectra import svd as svd
 from daskheat.backends.stacks import lu_by_halves, substitute_rows

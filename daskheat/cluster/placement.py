@@ -7,12 +7,12 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, meta_of
 from daskheat.core.arguments import require_known_chunks
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.tasks import after
 from daskheat.indexing.cuts import Chunks
 from daskheat.tiles.block_grid import BlockGrid
 from daskheat.tiles.split_tiles import SplitTiles
@@ -78,32 +78,19 @@ def place(
     ...     [sum(f.key in held[w] for f in futures_of(placed)) for w in sorted(held)]
     [2, 1]
     """
-    from daskheat.cluster.ownership import PLACED, KeepWithOwner
-
     x = as_array(x)
     chunks, owners = _chunks_and_owners(x, layout)
     client = _as_client(client)
     addresses = _addresses(client, workers)
     homes = [addresses[owner % len(addresses)] for owner in owners.flat]
     with client.as_current():
-        # Optimizing the whole graph would drop the restrictions, so only the input's is.
-        (source,) = dask.optimize(x if layout is None else rechunk_exactly(x, chunks))
-
+        source = x if layout is None else rechunk_exactly(x, chunks)
+        graph = Graph([source], homes, owned=(1, 1), ordered=False)
     # Tasks of their own, since a chunk that exists already would stay where it is.
-    graph = Graph([source], homes)
-    indices = np.ndindex(source.numblocks)
-    refs = [graph.add("place", index, _keep, block_of(source, *index)) for index in indices]
-    home_of = {ref.key: home for ref, home in zip(refs, homes, strict=True)}
-    with dask.annotate(workers=home_of.get, allow_other_workers=True, **{PLACED: True}):
-        placed = graph.array("place", chunks, meta_of(source))
-    client.register_plugin(KeepWithOwner())
-    persisted: Array = client.persist(placed, optimize_graph=False)
+    for index, home in zip(np.ndindex(source.numblocks), homes, strict=True):
+        graph.add_tile("place", index, home, after, None, block_of(source, *index))
+    persisted: Array = client.persist(graph.array("place", chunks, meta_of(source)))
     return persisted
-
-
-def _keep(chunk: Chunk) -> Chunk:
-    """Return ``chunk``, which running the task has brought to its worker."""
-    return chunk
 
 
 def _chunks_and_owners(x: Array, layout: Layout | None) -> tuple[Chunks, NDArray[np.int64]]:

@@ -167,6 +167,13 @@ def compute_together(collections: Iterable[Any], **options: Any) -> Sequence[Any
     return [x.__dask_postcompute__()[0](nested_get(x.__dask_keys__(), found)) for x in collections]
 
 
+def uses_files() -> bool:
+    """Return the setting ``daskheat.shared-memory``."""
+    if scheduler := current_scheduler.get():
+        return scheduler.settings.uses_files
+    return bool(dask.config.get("daskheat.shared-memory", True))
+
+
 def chunk_size_limit() -> int:
     """Return Dask's ``array.chunk-size`` in bytes."""
     if scheduler := current_scheduler.get():

@@ -7,18 +7,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
-from daskheat.core.recovery import GuardedLayer
-
-Key = tuple[Any, ...]
-
-
-def nothing(*_: object) -> None:
-    """Let other tasks wait for some results without fetching them."""
-
-
-def after(_awaited: object, value: Any) -> Any:
-    """Return ``value``, once another task has run."""
-    return value
+from daskheat.core.tasks import Key, nothing
 
 
 class Groups(NamedTuple):
@@ -41,9 +30,7 @@ class Groups(NamedTuple):
             # A slice of the result has a barrier with other inputs, which needs another key.
             barrier = f"window-barrier-{self.token}", tokenize(str(members))
             new[barrier] = Task(barrier, nothing, *map(TaskRef, made))
-            for key in members:
-                work = Task(None, tasks[key].func, *tasks[key].args)
-                new[key] = Task(key, after, TaskRef(barrier), work)
+            new |= {key: tasks[key].waiting_for(barrier) for key in members}
         return new
 
     def _awaited(self, members: Sequence[Key], tasks: Mapping[Key, Any]) -> list[Key]:
@@ -63,7 +50,7 @@ class Groups(NamedTuple):
         return [*set(reads), *roots] if 1 < len(set(reads)) < len(reads) else []
 
 
-class BarrierLayer(GuardedLayer):
+class BarrierLayer(MaterializedLayer):
     """Tasks whose ``groups`` wait at barriers. A slice of the result waits only for its own."""
 
     def __init__(self, tasks: dict[Key, Any], groups: Groups) -> None:

@@ -9,7 +9,7 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Alias, DataNode, Task
+from dask.task_spec import Alias, DataNode
 
 from daskheat.backends.chunks import Chunk
 from daskheat.backends.copies import Placements, take
@@ -21,11 +21,12 @@ from daskheat.core.adapter import (
     in_memory,
     meta_like,
     tokenize,
+    uses_files,
 )
-from daskheat.core.barriers import Groups, Key, after, nothing
+from daskheat.core.barriers import Groups
 from daskheat.core.kinds import kind_met
 from daskheat.core.layers import Layers
-from daskheat.core.recovery import guard_clusters
+from daskheat.core.tasks import Key, PlainTask, Tile, TileTask, Turn, after, nothing
 from daskheat.core.workers import current_workers
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.pieces import Index, worth_cutting
@@ -43,7 +44,8 @@ def budget_of(dtype: np.dtype, *arrays: Array) -> Budget:
     known = (size for size in biggest if not math.isnan(size))
     nbytes = max([chunk_size_limit(), *known])
     workers = current_workers()
-    return Budget(nbytes, room=workers.room, threads=workers.threads).of(dtype.itemsize)
+    budget = Budget(nbytes, room=workers.room, threads=workers.threads, processes=workers.processes)
+    return budget.of(dtype.itemsize)
 
 
 def _cells_of(piece: Index) -> int:
@@ -68,13 +70,6 @@ def pausing_gc() -> Iterator[None]:
             gc.enable()
 
 
-class UnfusedTask(Task):
-    """A task that Dask's optimization does not merge with its neighbours."""
-
-    __slots__ = ()
-    block_fusion = True
-
-
 class Graph:
     """The tasks of one operation.
 
@@ -87,17 +82,32 @@ class Graph:
         The collections whose blocks the tasks read.
     *parameters
         All else that decides the tasks' values, the chosen layout included.
+    owned
+        The shape of a matrix whose tiles should stay with owners on a cluster: see `add_tile`.
+    ordered
+        Whether those tiles' tasks run in the order in which they are added, or in Dask's.
     """
 
-    def __init__(self, inputs: Iterable[Array | Results], *parameters: Any) -> None:
-        guard_clusters()
+    def __init__(
+        self,
+        inputs: Iterable[Array | Results],
+        *parameters: Any,
+        owned: Sequence[int] | None = None,
+        ordered: bool = True,
+    ) -> None:
         self._inputs = list(inputs)
         known = [(x.name, x.chunks, x.dtype) if isinstance(x, Array) else x for x in self._inputs]
-        self._token = tokenize(known, *parameters)
+        #: Whether most tiles have another owner than their neighbours, so that only the pieces
+        #: that are needed should travel.
+        self.is_spread = bool(owned) and current_workers().processes > 2
+        self._token = tokenize(known, self.is_spread, *parameters)
         self._names: dict[str, str] = {}
         self._layers: Layers | None = None
         self._groups: Groups | None = None
-        self._tasks: dict[Key, Any] = {}
+        self._tasks: dict[Any, Any] = {}
+        self._aspect = owned[0] / owned[1] if owned and all(owned) else None
+        self._ordered, self._uses_files = ordered, uses_files()
+        self._first_cuts: dict[Any, int] = {}
 
     def _name(self, label: str) -> str:
         if label not in self._names:
@@ -116,15 +126,26 @@ class Graph:
     ) -> TaskRef:
         """Add a task, and return the reference by which others get its result."""
         key: Key = (self._name(label), *index)
-        self._tasks[key] = Task(key, func, *args)
+        self._tasks[key] = PlainTask(key, func, *args)
         return TaskRef(key)
 
-    def add_unfused(
-        self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any
+    def add_tile(
+        self,
+        label: str,
+        index: Sequence[Any],
+        tile: Tile | str | None,
+        func: Callable[..., Any],
+        *args: Any,
+        rank: int | None = None,
     ) -> TaskRef:
-        """Like `add`, for a task that must keep its key and its dependencies as they are."""
+        """Like `add`, for a `TileTask`, which keeps its key and its dependencies as they are.
+
+        If the graph's matrix is ``owned``, the task runs on the owner of the ``tile``.
+        """
         key: Key = (self._name(label), *index)
-        self._tasks[key] = UnfusedTask(key, func, *args)
+        rank = len(self._tasks) if rank is None and self._ordered else rank
+        turn = Turn(self._token, self._aspect, rank, tile) if self._aspect else None
+        self._tasks[key] = TileTask(key, func, *args, turn=turn, uses_files=self._uses_files)
         return TaskRef(key)
 
     def constant(self, label: str, value: Any, index: Sequence[int] = (0,)) -> TaskRef:
@@ -151,12 +172,21 @@ class Graph:
         """
         placements, refs = [], []
         for ref, source, target, cells in reads:
-            if label and worth_cutting(_cells_of(source) / max(1, cells), cells * itemsize):
-                cuts = [f"{cut.start}:{cut.stop}" for cut in source]
-                ref, source = self.add(label, [f"{ref.key},{cuts}"], take, ref, source), ()
+            share = _cells_of(source) / max(1, cells) / (2 if self.is_spread else 1)
+            if label and worth_cutting(share, cells * itemsize):
+                ref, source = self._cut(label, ref, source), ()
             placements.append((source, target))
             refs.append(ref)
         return placements, refs
+
+    def _cut(self, label: str, ref: TaskRef, piece: Index) -> TaskRef:
+        index = [f"{ref.key},{[f'{cut.start}:{cut.stop}' for cut in piece]}"]
+        if not (self._aspect and self._ordered):
+            return self.add(label, index, take, ref, piece)
+        # All pieces of a result are cut in one go, so that a spilled one is read only once.
+        rank = self._first_cuts.setdefault(ref.key, len(self._tasks))
+        turn = getattr(self._tasks.get(ref.key), "turn", None)
+        return self.add_tile(label, index, turn and turn.tile, take, ref, piece, rank=rank)
 
     def cut_at_once(self, label: str) -> None:
         """Make each piece that `read` has cut wait for the other pieces of its source.

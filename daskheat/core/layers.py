@@ -9,8 +9,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
 from daskheat.core.adapter import Array, Results
-from daskheat.core.barriers import BarrierLayer, Groups, Key
-from daskheat.core.recovery import GuardedLayer
+from daskheat.core.barriers import BarrierLayer, Groups
+from daskheat.core.tasks import Key
 
 
 class Layers:
@@ -66,8 +66,7 @@ class Layers:
                 dependencies.update(sources[layer].dependencies)
             elif layer not in layers:
                 reads = {homes.get(n) or self.layer_of(n) for n in self._reads[layer]}
-                tasks = self._tasks[layer]
-                layers[layer] = tasks if isinstance(tasks, BarrierLayer) else GuardedLayer(tasks)
+                layers[layer] = self._tasks[layer]
                 dependencies[layer] = reads - {layer}
                 waiting += dependencies[layer]
         return HighLevelGraph(layers, dependencies)

@@ -13,9 +13,9 @@ A `branch` is seldom taken, so it saves most of those tasks: see there.
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, TypeVar, cast
+from typing import Any
 from uuid import uuid4
 
 from daskheat.core.adapter import (
@@ -27,21 +27,21 @@ from daskheat.core.adapter import (
     keys_of,
     meta_like,
     run_together,
+    uses_files,
     with_blocks,
 )
-from daskheat.core.graph import Graph, UnfusedTask, after, nothing
+from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.nested import (
     ClusterScheduler,
     LocalScheduler,
     Settings,
     current_scheduler,
-    worker_task,
 )
+from daskheat.core.operands import collections_in, map_collections
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.tasks import TileTask, after, nothing, worker_task
 from daskheat.core.workers import current_workers, is_on_gpu, known_gpu_memory
-
-Operand = TypeVar("Operand")
 
 
 @dataclass(frozen=True)
@@ -82,39 +82,6 @@ class _Outcome:
         self.blocks, self.call, self.handles = blocks, call, handles
 
 
-def _is_collection(x: Any) -> bool:
-    return isinstance(x, Array | Results)
-
-
-def map_collections(func: Callable[[Any], Any], x: Operand) -> Operand:
-    """Return ``x`` with ``func`` applied to its collections, also in lists and dataclasses."""
-    found: Any = x
-    if _is_collection(x):
-        found = func(x)
-    elif isinstance(x, list):
-        found = [map_collections(func, member) for member in x]
-    elif is_dataclass(x) and collections_in(x):
-        values = map_collections(func, [getattr(x, field.name) for field in fields(x)])
-        pairs = zip(fields(x), values, strict=True)
-        found = replace(found, **{field.name: value for field, value in pairs})
-    return cast(Operand, found)
-
-
-def collections_in(x: Any) -> list[Any]:
-    """Return the collections that `map_collections` visits, in its order."""
-    if _is_collection(x):
-        return [x]
-    if is_dataclass(x) and not isinstance(x, type):
-        x = [getattr(x, field.name) for field in fields(x)]
-    return [y for member in x for y in collections_in(member)] if isinstance(x, list) else []
-
-
-def with_collections(x: Operand, collections: Iterable[Any]) -> Operand:
-    """Return ``x`` with these in the places of `collections_in`."""
-    remaining = iter(collections)
-    return map_collections(lambda _: next(remaining), x)
-
-
 def _handle(chunk: Any) -> Any:
     task = worker_task(_handle)
     return chunk if task is None else _Remote(*task.run_spec.dependencies)
@@ -135,7 +102,7 @@ def _hand_back(call: _Call, returned: Sequence[Any]) -> dict[int, list[Any]]:
     scheduler, blocks, wanted = current_scheduler.get(), {}, {}
     assert scheduler
     for i, (x, (chunks, default)) in enumerate(zip(returned, call.outputs or (), strict=False)):
-        if not _is_collection(x):
+        if not isinstance(x, Array | Results):
             blocks[i] = [x]
         elif x.name != default:
             wanted[i] = rechunk_exactly(x, chunks, "tasks") if isinstance(x, Array) else x
@@ -191,7 +158,7 @@ def _block(outcome: _Outcome | None, number: int, place: int, default: Any, _kep
     except CancelledError:
         # The worker that ran the loop has left, and the blocks were released with it.
         key = outcome.call.key[0], "again"
-        task = UnfusedTask(key, _run, outcome.call, True, *outcome.handles)
+        task = TileTask(key, _run, outcome.call, True, *outcome.handles)
         again = scheduler.persist({key: task}, [key])
         scheduler.wait(again)
         return _block(again[0].result(), number, place, default, None)
@@ -204,7 +171,7 @@ def _handles_of(graph: Graph, label: str, number: int, x: Array | Results) -> An
         return [_Remote(layer[key].key) for key in keys]
     label = f"{label}-handle"
     return List(
-        *(graph.add_unfused(label, (number, i), _handle, TaskRef(k)) for i, k in enumerate(keys))
+        *(graph.add_tile(label, (number, i), None, _handle, TaskRef(k)) for i, k in enumerate(keys))
     )
 
 
@@ -219,9 +186,8 @@ def _plan(
     """Return an empty graph for a body, and the call that its task will make."""
     inputs, names = collections_in(list(operands)), {x.name for x in defaults}
     has_gpu = any(isinstance(x, Array) and is_on_gpu(x) for x in inputs)
-    settings = Settings(
-        chunk_size_limit(), current_workers(), known_gpu_memory() if has_gpu else None
-    )
+    gpu_memory = known_gpu_memory() if has_gpu else None
+    settings = Settings(chunk_size_limit(), current_workers(), gpu_memory, uses_files())
     outputs = like and [
         (getattr(x, "chunks", None), x.name if x.name in names else None) for x in like
     ]
@@ -236,7 +202,7 @@ def _start(graph: Graph, label: str, call: _Call, operands: Sequence[Any]) -> Ta
     """Add the task that runs a loop's body, and those that give it its handles."""
     inputs = enumerate(collections_in(list(operands)))
     handles = [_handles_of(graph, label, i, x) for i, x in inputs]
-    return graph.add_unfused(f"{label}-loop", (0,), _run, call, True, *handles)
+    return graph.add_tile(f"{label}-loop", (0,), None, _run, call, True, *handles)
 
 
 def _outputs(
@@ -247,7 +213,7 @@ def _outputs(
     for number, (x, (_, has_default)) in enumerate(zip(like, call.outputs or (), strict=True)):
         for place, key in enumerate(keys_of(x)):
             task = _block, outcome, number, place, TaskRef(key) if has_default else None, kept
-            graph.add_unfused(labels[number], key[1:], *task)
+            graph.add_tile(labels[number], key[1:], None, *task)
     return [
         graph.array(name, x.chunks, meta_like(x))
         if isinstance(x, Array)
@@ -286,14 +252,11 @@ def loop_arrays(
 ) -> list[Array]:
     """Like `loop`, for a body that returns arrays of any size, which may be lazy.
 
-    The results have the chunks and dtypes of ``like``. One of those may be an operand, such as a
-    first answer that the body checks. If the body returns it as it is, nothing is copied.
+    The results have the chunks and dtypes of ``like``, whose values are not used.
     """
-    defaults = [x for x in like if id(x) in map(id, operands)]
-    graph, call = _plan(label, body, operands, like, defaults)
+    graph, call = _plan(label, body, operands, like)
     outcome = _start(graph, label, call, operands)
-    kept = _keep(graph, label, outcome, [x for x in operands if id(x) not in map(id, like)])
-    return _outputs(graph, label, call, like, outcome, kept)
+    return _outputs(graph, label, call, like, outcome, _keep(graph, label, outcome, operands))
 
 
 def branch(
@@ -319,14 +282,13 @@ def branch(
     is_taken, grouped = TaskRef(*keys_of(condition)), [list(group) for group in groups]
     seen = set(chain(*grouped))
     grouped += [[key] for key in dict.fromkeys(call.keys) if key not in seen]
+    task = _held_handles, call.settings, is_taken
     handles = [
-        graph.add_unfused(
-            f"{label}-handle", (i,), _held_handles, call.settings, is_taken, *map(TaskRef, keys)
-        )
+        graph.add_tile(f"{label}-handle", (i,), None, *task, *map(TaskRef, keys))
         for i, keys in enumerate(grouped)
     ]
     call = replace(call, keys=list(chain(*grouped)))
-    outcome = graph.add_unfused(f"{label}-loop", (0,), _run, call, is_taken, *handles)
+    outcome = graph.add_tile(f"{label}-loop", (0,), None, _run, call, is_taken, *handles)
     return _outputs(graph, label, call, like, outcome)
 
 

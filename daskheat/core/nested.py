@@ -4,15 +4,20 @@ import asyncio
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
+from itertools import chain
 from types import FrameType
 from typing import Any, NamedTuple
 
+from dask.base import tokenize
 from dask.local import get_async, get_sync
+from dask.task_spec import Alias, List
 from dask.threaded import get as get_threaded
+
+from daskheat.core.tasks import TileTask
+from daskheat.indexing.owners import even_batches
 
 # A task that waits for a cluster looks this often whether it is still wanted.
 _POLL_SECONDS = 0.2
@@ -30,19 +35,7 @@ class Settings(NamedTuple):
     chunk_size: int
     workers: Any
     gpu_memory: int | None
-
-
-def worker_task(func: Callable[..., Any]) -> Any:
-    """Return the worker's record of the running task, if a cluster runs ``func`` as that task.
-
-    A task on a worker may also use a local scheduler, whose tasks are unknown to the cluster.
-    """
-    if (module := sys.modules.get("distributed.worker")) is None:
-        return None
-    if (key := getattr(module.thread_state, "key", None)) is None:
-        return None
-    task = module.get_worker().state.tasks.get(key)
-    return task if getattr(getattr(task, "run_spec", None), "func", None) is func else None
+    uses_files: bool
 
 
 @cache
@@ -108,6 +101,11 @@ async def _wait_briefly(future: Any) -> None:
     waiting.cancel()
 
 
+def _is_future(node: Any, key: Any) -> bool:
+    """Tell whether a graph with this ``node`` under ``key`` leaves that key to the cluster."""
+    return node is None or (isinstance(node, Alias) and node.target == key)
+
+
 class ClusterScheduler:
     """Runs graphs for a ``task`` on a worker, which hands its thread to other tasks meanwhile."""
 
@@ -117,6 +115,8 @@ class ClusterScheduler:
         self.settings, self._task, self._worker = settings, task, distributed.get_worker()
         self._options = {k: v for k, v in (task.annotations or {}).items() if k in _INHERITED}
         self._has_seceded = False
+        #: The bytes of each input of a step so far, and a worker that held it.
+        self._homes: dict[Any, tuple[int, str]] = {}
 
     @property
     def _client(self) -> Any:
@@ -147,9 +147,47 @@ class ClusterScheduler:
 
     def compute(self, graph: Any, keys: list[Any]) -> Any:
         """Return the results of these keys."""
+        if batches := self._batches(graph, keys):
+            names = [(batch[0][0], tokenize(str(batch))) for batch in batches]
+            pairs = zip(names, batches, strict=True)
+            graph = {x: TileTask(x, list, List(*map(graph.get, batch))) for x, batch in pairs}
+            found = dict(zip(chain(*batches), chain(*self._gathered(graph, names)), strict=True))
+            return [found[key] for key in keys]
+        return self._gathered(graph, keys)
+
+    def _gathered(self, graph: Any, keys: list[Any]) -> Any:
         futures = self.persist(graph, keys)
         self.wait(futures)
         return self._client.gather(futures)
+
+    def _batches(self, graph: Any, keys: list[Any]) -> list[list[Any]]:
+        """Share out the tasks among the threads of the workers that hold their inputs.
+
+        A pass over a matrix has a short task for each chunk, and the scheduler would take a tenth
+        as long as they do. There are no batches unless all inputs are ready and fit in memory.
+        """
+        tasks = [graph.get(key) for key in keys]
+        if len(tasks) < 2 or not all(isinstance(task, TileTask) for task in tasks):
+            return []
+        inputs = set().union(*(task.dependencies for task in tasks))
+        own = inputs - frozenset.intersection(*(task.dependencies for task in tasks))
+        if not all(_is_future(graph.get(key), key) for key in inputs):
+            return []
+        if unknown := list(own - self._homes.keys()):
+            ask, scheduler = self._client.sync, self._client.scheduler
+            if not all((copies := ask(scheduler.who_has, keys=unknown)).values()):
+                return []
+            nbytes = ask(scheduler.nbytes, keys=unknown, summary=False)
+            self._homes |= {key: (nbytes[key], min(copies[key])) for key in unknown}
+        homes = [[self._homes[key] for key in task.dependencies & own] for task in tasks]
+        sizes = [sum(size for size, _ in places) for places in homes]
+        holders = [max(places, default=(0, ""))[1] for places in homes]
+        workers = self.settings.workers
+        batches = even_batches(sizes, holders, workers.threads_each)
+        # Dask's own scheduling finds work for idle workers, and spills between the tasks.
+        fits = all(sum(sizes[i] for i in batch) <= workers.room / 2 for batch in batches)
+        fills = len(tasks) > len(batches) >= workers.threads
+        return [[keys[i] for i in batch] for batch in batches] if fits and fills else []
 
     def share(self, key: Any, value: Any) -> Any:
         """Return what stands for ``value`` in a graph, without sending it through the scheduler."""

@@ -43,6 +43,11 @@ class Workers(NamedTuple):
     gpu_bytes: int | None = None
 
     @property
+    def processes(self) -> int:
+        """The number of workers, if all are like that one."""
+        return max(1, self.threads // self.threads_each)
+
+    @property
     def room(self) -> float:
         """The bytes that one task may hold at once: its inputs, its result and its scratch."""
         usable = max(_USABLE_SHARE * self.limit - _INTERPRETER_BYTES, self.limit / 8)

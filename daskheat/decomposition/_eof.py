@@ -24,8 +24,9 @@ from daskheat.core.adapter import (
     reduce_axes,
 )
 from daskheat.core.arguments import require_same_device
-from daskheat.core.graph import Graph, after, pausing_gc
+from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
+from daskheat.core.tasks import after
 from daskheat.decomposition._leading import leading_modes
 from daskheat.decomposition._masked_svd import on_valid_places, zero_nans
 from daskheat.decomposition._moments import ColumnMoments, StripMoments, strip_moments

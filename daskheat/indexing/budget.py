@@ -25,6 +25,8 @@ class Budget(NamedTuple):
     threads: int = 1
     #: For tiles on GPUs, which `threads` then counts: the bytes for a block of a result.
     result_bytes: int | None = None
+    #: How many worker processes the threads belong to.
+    processes: int = 1
 
     @property
     def on_gpu(self) -> bool:

@@ -18,9 +18,10 @@ from daskheat.backends.reductions import squared_norms
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, block_of, inline, meta_like, reduce_axes
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
-from daskheat.core.graph import Graph, after
+from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.tasks import after
 from daskheat.indexing.cuts import merge, regroup, spans, subdivide
 from daskheat.linalg._matrix import operands
 from daskheat.linalg._matrix.batches import with_chunks

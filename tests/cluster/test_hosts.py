@@ -1,4 +1,4 @@
-"""A QR and a solve on two hosts: network namespaces that reach each other and nothing else."""
+"""Work on two hosts, which are network namespaces that reach each other and nothing else."""
 
 import json
 import os
@@ -13,18 +13,58 @@ pytestmark = pytest.mark.slow
 
 ADDRESSES = "192.0.2.1", "192.0.2.2"
 SCHEDULER = f"tcp://{ADDRESSES[0]}:8786"
+#: The four faults take turns. Set a larger number for a soak.
+RUNS = int(os.environ.get("DASKHEAT_HOST_RUNS", "4"))
 
-PROGRAM = f"""
-import json, dask, dask.array as da, numpy as np, daskheat as dh
+# The first host has two workers, which share their tiles. The second has one, which gets bytes.
+PROGRAM = """
+import json, os, random, signal, subprocess, sys, time
+import dask.array as da, numpy as np, daskheat as dh
 from distributed import Client
 
-with Client({SCHEDULER!r}, timeout=60) as client:
-    client.wait_for_workers(2, timeout=60)
-    lazy = da.random.default_rng(0).standard_normal((1500, 1500), chunks=(400, 300)).persist()
-    a, q, r, x = dask.compute(lazy, *dh.linalg.qr(lazy), dh.linalg.solve(lazy, np.ones(1500)))
-    fetched = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
-errors = q @ r - a, q.T @ q - np.eye(1500), (a @ x - 1) / abs(x).sum()
-print(json.dumps({{"errors": [abs(e).max() for e in errors], "fetched": fetched}}))
+scheduler, commands, runs = json.loads(sys.argv[1])
+workers = [subprocess.Popen(commands[host]) for host in (0, 0, 1)]
+hosts, errors, fetching, rng = [0, 0, 1], [], set(), random.Random(0)
+
+def replace(i):
+    workers[i].kill()
+    workers[i].wait()
+    workers[i] = subprocess.Popen(commands[hosts[i]])
+
+def freeze(i):
+    workers[i].send_signal(signal.SIGSTOP)
+    time.sleep(0.5)
+    replace(i)
+
+def neighbours(dask_worker):
+    return dask_worker.extensions["daskheat"]._neighbours
+
+def retire(i):
+    client.retire_workers([x for x, pid in pids.items() if pid == workers[i].pid])
+    replace(i)
+
+try:
+    with Client(scheduler, timeout=60) as client:
+        for run in range(runs):
+            client.wait_for_workers(3, timeout=60)
+            pids = client.run(os.getpid)
+            a = da.random.default_rng(run).standard_normal((1536, 1536), chunks=(400, 300))
+            s = da.tril(a) + da.tril(a, -1).T + 200 * da.eye(1536, chunks=400)
+            work = a, *dh.linalg.qr(a), dh.linalg.solve(a, np.ones(1536)), s, dh.linalg.cholesky(s)
+            futures = client.compute(list(work))
+            time.sleep(1.5 * rng.random())
+            [lambda i: None, replace, freeze, retire][run % 4](rng.randrange(3))
+            a, q, r, x, s, low = (future.result(120) for future in futures)
+            found = q @ r - a, q.T @ q - np.eye(1536), (a @ x - 1) / abs(x).sum()
+            errors += [abs(e).max() for e in (*found, (low @ low.T - s) / 200)]
+            counts = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
+            fetching |= {name.split(":")[1].strip("/") for name, n in counts.items() if n}
+            if not run:
+                near = client.run(neighbours)
+finally:
+    for worker in workers:
+        worker.kill()
+print(json.dumps({"errors": errors, "fetching": sorted(fetching), "neighbours": near}))
 """
 
 
@@ -51,17 +91,23 @@ def hosts():
         yield [["ip", "netns", "exec", name, sys.executable] for name in names]
 
 
-def test_qr_and_solve_across_hosts(hosts, tmp_path):
+def test_factorizations_across_hosts_while_workers_come_and_go(hosts, tmp_path):
     quiet = ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     worker = ["-m", "dask", "worker", SCHEDULER, "--no-nanny", "--nthreads=1", *quiet]
-    commands = [[*hosts[0], "-m", "dask", "scheduler", f"--host={SCHEDULER}", *quiet]]
-    for host, address in zip(hosts, ADDRESSES, strict=True):
-        commands.append([*host, *worker, f"--host={address}", f"--local-directory={tmp_path}"])
-    with ExitStack() as stack:
-        for command in commands:
-            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
-        output = subprocess.check_output([*hosts[0], "-c", PROGRAM], timeout=180)
-    found = json.loads(output)
+    workers = [
+        [*host, *worker, f"--host={address}", f"--local-directory={tmp_path}"]
+        for host, address in zip(hosts, ADDRESSES, strict=True)
+    ]
+    scheduler = [*hosts[0], "-m", "dask", "scheduler", f"--host={SCHEDULER}", *quiet]
+    with subprocess.Popen(scheduler) as process:
+        try:
+            program = [*hosts[0], "-c", PROGRAM, json.dumps([SCHEDULER, workers, RUNS])]
+            found = json.loads(subprocess.check_output(program))
+        finally:
+            process.kill()
+    assert len(found["errors"]) == 4 * RUNS
     assert max(found["errors"]) < 1e-13
-    fetching = {name.split(":")[1].strip("/") for name, count in found["fetched"].items() if count}
-    assert fetching == set(ADDRESSES)
+    assert found["fetching"] == list(ADDRESSES)
+    for one, others in found["neighbours"].items():
+        for other, is_near in others.items():
+            assert is_near == (one.split(":")[1] == other.split(":")[1])

@@ -16,6 +16,7 @@ from dask.callbacks import Callback
 from dask.utils import key_split
 from distributed import Client, Event, LocalCluster, get_worker, wait
 
+from daskheat import place
 from daskheat.core.adapter import (
     Results,
     block_of,
@@ -153,6 +154,26 @@ def test_futures_are_named_without_being_read(client):
     peak = loop("peak", peak_after_halving, x, 5)
     assert "peak-handle" not in map(key_split, peak.dask)
     assert peak.compute() == (3.0,)
+
+
+def sums_of_blocks(x):
+    graph = Graph([x], "sums")
+    for i in range(x.numblocks[0]):
+        graph.add_tile("sum", (i,), None, sum_and_task, block_of(x, i))
+    return compute_together([graph.results("sum", x.numblocks[0])])[0]
+
+
+def sum_and_task(chunk):
+    return int(chunk.sum()), get_worker().get_current_task()
+
+
+def test_a_pass_over_chunks_takes_one_task_a_thread(client):
+    x = place(da.arange(16, chunks=2))
+    wait(x)
+    [found] = loop("sums", sums_of_blocks, x).compute()
+    sums, tasks = zip(*found, strict=True)
+    assert sums == tuple(range(1, 30, 4))
+    assert sorted(Counter(tasks).values()) == [4, 4]
 
 
 def settings_of(_):

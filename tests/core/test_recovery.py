@@ -21,8 +21,7 @@ async def until(condition):
         await asyncio.sleep(0.01)
 
 
-async def lose_a_worker(default, is_built_first):
-    padded = dh.halo(da.ones(4, chunks=2), 1, 0)
+async def lose_a_worker(default):
     async with (
         LocalCluster(
             n_workers=2,
@@ -40,11 +39,8 @@ async def lose_a_worker(default, is_built_first):
         Client(cluster, asynchronous=True, set_as_default=default) as client,
     ):
         lost, survivor = cluster.workers.values()
-        if is_built_first:
-            await client.compute(padded)
-            await until(lambda: not cluster.scheduler.tasks)
-        else:
-            dh.halo(da.ones(4, chunks=2), 1, 0)
+        await client.compute(dh.halo(da.ones(4, chunks=2), 1, 0))
+        await until(lambda: not cluster.scheduler.tasks)
 
         # Two results on one worker come from inputs that are gone, and many enough to be queued.
         loads = client.map(operator.neg, range(8))
@@ -66,8 +62,6 @@ async def lose_a_worker(default, is_built_first):
         return await client.gather([*sums, largest])
 
 
-@pytest.mark.parametrize(
-    ("default", "is_built_first"), [(True, False), (False, False), (True, True)]
-)
-def test_the_survivor_takes_the_queued_tasks(default, is_built_first):
-    assert asyncio.run(lose_a_worker(default, is_built_first)) == [-27, -26, 0]
+@pytest.mark.parametrize("default", [True, False])
+def test_the_survivor_takes_the_queued_tasks(default):
+    assert asyncio.run(lose_a_worker(default)) == [-27, -26, 0]

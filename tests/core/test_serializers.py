@@ -17,6 +17,7 @@ from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 import daskheat
 from daskheat.core import serializers
 from daskheat.linalg._lu.kernels.panels import Pending
+from daskheat.linalg._lu.kernels.products import Products
 from tests.support.devices import STANDIN
 from tests.support.standin import DeviceArray, xp
 from tests.test_every_function import CASES, CHUNKS, A, as_tuple
@@ -72,9 +73,9 @@ def test_every_named_tuple_of_the_kernels(send):
 
 def test_nested_and_mixed_fields(send):
     one, two = xp.ones(2), xp.zeros(3)
-    ((_, found),) = send([(0, Pending(Pending(3, [None, one]), {"a": np.arange(3), "b": two}))])
+    ((_, found),) = send([(0, Products(Products(3, [None, one]), {"a": np.arange(3), "b": two}))])
     (number, (nothing, first)), rest = found
-    assert (type(found), type(found[0]), number, nothing) == (Pending, Pending, 3, None)
+    assert (type(found), type(found[0]), number, nothing) == (Products, Products, 3, None)
     assert (first is one, rest["b"] is two, rest["a"].tolist()) == (True, True, [0, 1, 2])
 
 
@@ -92,7 +93,7 @@ class Foreign(NamedTuple):
     array: Any
 
 
-@pytest.mark.parametrize("value", [Pending(np.ones(3), np.eye(2)), Foreign(xp.ones(2)), (1, "a")])
+@pytest.mark.parametrize("value", [Products(np.ones(3), np.eye(2)), Foreign(xp.ones(2)), (1, "a")])
 def test_other_tuples_are_pickled_as_before(value):
     header, frames = protocol.serialize(value, SERIALIZERS)
     assert header["serializer"] == "pickle"
@@ -145,4 +146,4 @@ def test_a_worker_registers_it_by_unpickling_a_task(client):
 
         return cuda_deserialize.dispatch(type(record)).__module__
 
-    assert client.submit(serializer, Pending(1, 2)).result() == "daskheat.core.serializers"
+    assert client.submit(serializer, Products(1, 2)).result() == "daskheat.core.serializers"

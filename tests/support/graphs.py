@@ -5,7 +5,6 @@ import numpy as np
 from dask.callbacks import Callback
 from dask.utils import key_split
 
-from daskheat.core.loops import _Outcome
 from tests.support.standin import DeviceArray
 
 
@@ -23,8 +22,6 @@ def held_bytes(value, inputs=()):
 
     The objects with the ids ``inputs`` count at their own size.
     """
-    if isinstance(value, _Outcome):
-        return 0  # A loop only refers to the blocks that the tasks of its steps have made.
     if id(value) in inputs:
         return value.nbytes
     if isinstance(value, DeviceArray):

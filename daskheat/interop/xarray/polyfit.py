@@ -14,9 +14,10 @@ import xarray as xr
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, block_of, map_blocks, meta_like, reduce_axes
 from daskheat.core.arguments import as_flag, as_int, in_host_memory
-from daskheat.core.graph import Graph, after, budget_of
+from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.tasks import after
 from daskheat.indexing.cuts import nearly_even
 from daskheat.interop.xarray.labels import (
     axis_of,

@@ -10,30 +10,14 @@ import numpy as np
 
 from daskheat.core.adapter import Array, List, TaskRef, block_of, meta_like
 from daskheat.core.graph import Graph
-from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._cholesky import kernels
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import within_limit
+from daskheat.linalg._matrix.schedule import square_tiles, update_runs
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
-from daskheat.linalg._triangular.plan import diagonal_tiles, update_runs
-
-
-def _lookahead_runs(i: int, j: int, side: int, budget: Budget) -> list[range]:
-    """Return the `update_runs` of tile (i, j) of a Cholesky factor.
-
-    All later work waits for the diagonal tile and the one below it. So their last tasks do only
-    what must wait for the newest result.
-
-    >>> _lookahead_runs(3, 3, 2, Budget(4)), _lookahead_runs(4, 3, 2, Budget(4))
-    ([range(0, 2), range(2, 3)], [range(0, 3), range(3, 3)])
-    """
-    early = j - (i == j)
-    if i > j + 1 or early < 1:
-        return update_runs(j, side, budget)
-    return [*update_runs(early, side, budget), range(early, j)]
 
 
 def tiled_cholesky(place: Place, a: Array, *, kept: bool = False) -> list[Array]:
@@ -45,26 +29,32 @@ def tiled_cholesky(place: Place, a: Array, *, kept: bool = False) -> list[Array]
     budget = tile_budget(dtype, a)
     chunks = within_limit(a.chunks, budget)
     a = without_thin_chunks(a)
-    sizes = diagonal_tiles(a.chunks[0], budget)
+    sizes = square_tiles(a.chunks[0], budget)
     tiles = spans(sizes)
-    graph = Graph([a], "cholesky", None if kept else chunks, sizes, budget, place)
+    graph = Graph([a], "cholesky", None if kept else chunks, sizes, budget, place, owned=a.shape)
     strips = Strip.of(graph, "cholesky", [a], sizes, dtype)
     factor: list[list[TaskRef]] = [[] for _ in tiles]  # The finished tiles of each row of L.
     for j, strip in enumerate(strips):
         for i in range(j, len(tiles)):
-            runs = _lookahead_runs(i, j, max(sizes), budget)
+            # All later work waits for the diagonal tile and the one below it. So their last tasks
+            # do only what must wait for the newest result.
+            reads = [(sizes[i] + sizes[j]) * depth for depth in sizes[:j]]
+            runs = update_runs(reads, sizes[i] * sizes[j], max(sizes), budget, lookahead=i == j)
+            runs += [range(j, j)] * (i == j + 1 > 1)
             for run in runs:
                 is_last = run is runs[-1]
                 tile = List(*strip.read([tiles[i]]))
                 row_i = List(*(factor[i][k] for k in run))
                 label = "cholesky-factor" if i == j else "cholesky-panel"
-                key = label if is_last else "cholesky-update", (i, j, run.start)
+                key = label if is_last else "cholesky-update", (i, j, run.start), (i, j)
                 if i == j:
-                    result = graph.add(*key, kernels.diagonal_tile, place, tile, row_i, is_last)
+                    result = graph.add_tile(
+                        *key, kernels.diagonal_tile, place, tile, row_i, is_last
+                    )
                 else:
                     row_j = List(*(factor[j][k] for k in run))
                     l_jj = factor[j][j] if is_last else None
-                    result = graph.add(*key, kernels.lower_tile, tile, row_i, row_j, l_jj)
+                    result = graph.add_tile(*key, kernels.lower_tile, tile, row_i, row_j, l_jj)
                 strip.write([tiles[i]], result)
             factor[i].append(result)
         strip.write([range(tiles[j].start)], None)

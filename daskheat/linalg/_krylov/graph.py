@@ -29,6 +29,8 @@ from daskheat.linalg._matrix.regions import Regions
 
 # One task adds up at most this many shares of a product.
 _FAN_IN = 8
+# The loop adds up shares of this many cells in all faster than tasks could.
+_GATHERED_CELLS = 2**22
 
 
 class Operand(NamedTuple):
@@ -66,7 +68,9 @@ class Pass:
         return inline(_tile, self._block, self._transposed, self._mean, across, stored)
 
     def _add(self, label: str, index: Sequence[int], kernel: Any, *operands: Any) -> TaskRef:
-        return self._graph.add(f"{self._label}-{label}", index, kernel, self._block, *operands)
+        return self._graph.add_tile(
+            f"{self._label}-{label}", index, None, kernel, self._block, *operands
+        )
 
     def _bands_and_groups(self) -> list[list[range]]:
         return [*map(spans, tall_tiles(self._chunks, self._problem.width, self._budget))]
@@ -111,17 +115,20 @@ class Pass:
 
         found = self._gram_shares() if self._problem.is_squared else self._hermitian_shares()
         # On a cluster even an alias is a task, and would delay every pass.
-        if len(found) <= _FAN_IN:
+        few = max(_FAN_IN, _GATHERED_CELLS // (self._problem.width * self._problem.side))
+        if len(found) <= few:
             return graph.results(f"{self._label}-pass", len(found))
-        for i, part in enumerate(few := reduce_tree(found, _FAN_IN, merge, leave=_FAN_IN)):
+        for i, part in enumerate(sums := reduce_tree(found, _FAN_IN, merge, leave=_FAN_IN)):
             graph.alias(label, (i,), part)
-        return graph.results(label, len(few))
+        return graph.results(label, len(sums))
 
     def images(self) -> Array:
         """Return the tall matrix times the block's vectors, in double precision."""
         (bands, groups), double = self._bands_and_groups(), self._meta.dtype
         for i, band in enumerate(bands):
-            self._graph.add("svd-images", (i, 0), cast, self._images(band, groups), double)
+            last = self._images(band, groups[:-1]), self._read(band, groups[-1]), groups[-1].start
+            images = inline(passes.add_images, self._block, *last)
+            self._graph.add("svd-images", (i, 0), cast, images, double)
         chunks = tuple(map(len, bands)), (self._problem.k,)
         return self._graph.array("svd-images", chunks, self._meta)
 

@@ -17,7 +17,6 @@ from daskheat.linalg._lu.graph import drivers
 from daskheat.linalg._lu.graph.tiled import TiledLU
 from daskheat.linalg._lu.kernels import determinants, stacks
 from daskheat.linalg._lu.kernels.scaling import in_double
-from daskheat.linalg._lu.plan import PANEL_WIDTH
 from daskheat.linalg._matrix.batches import (
     batch_chunks,
     in_chunks,
@@ -34,6 +33,7 @@ from daskheat.linalg._matrix.factorizations import (
 )
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import as_square, as_system, working_dtype
+from daskheat.linalg._matrix.schedule import NARROWEST_PANEL
 
 __all__ = ["LUFactorization", "det", "inv", "lu_factor", "slogdet", "solve"]
 
@@ -43,11 +43,12 @@ _COLUMNS_A_GRAPH = 8
 
 @keeps_kind
 def solve(a: Any, b: Any) -> Array:
-    """Solve ``a @ x = b`` by LU with partial pivoting over whole columns, and check it.
+    """Solve ``a @ x = b`` by LU with partial pivoting, and check it.
 
     It takes 2n³/3 + 2n²k flops. An answer with a large backward error is refined. If that
     fails, as it can on a badly scaled matrix, the matrix is balanced and factored again. A task
-    holds at least one whole column, whatever ``array.chunk-size`` is.
+    holds at least one whole column, whatever ``array.chunk-size`` is. Where many workers share the
+    work, or a panel of columns is too tall for a task, a tournament chooses the pivots.
 
     Parameters
     ----------
@@ -288,7 +289,7 @@ def _is_small(a: Array, elements: int, budget: Budget) -> bool:
     if budget.on_gpu and 0 < count * _COLUMNS_A_GRAPH < side:
         return False
     return is_small_batch(a.shape, elements, budget) or elements <= min(
-        budget.cells, PANEL_WIDTH**2
+        budget.cells, NARROWEST_PANEL**2
     )
 
 

@@ -1,26 +1,23 @@
-"""The strips of an LU factorization, their order, and which updates share a task."""
+"""The tiles of an LU factorization and of a pass over its matrix, and what the checks may cost."""
 
-import math
-from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, edges, merge, regroup, subdivide
-from daskheat.linalg._matrix.plan import GPU_PANEL_WIDTH, STRIPS_A_TASK
+from daskheat.indexing.budget import BLOCKS_A_TASK, Budget
+from daskheat.indexing.cuts import (
+    Chunks,
+    Sizes,
+    balanced,
+    ceil_div,
+    merge,
+    regroup,
+    spans,
+    subdivide,
+)
+from daskheat.linalg._matrix.schedule import NARROWEST_PANEL, joined_cells, panel_tiles
 
-#: Products with narrower panels fall short of BLAS's best rate.
-PANEL_WIDTH = 256
-# With so many strips for each thread, the others have work while one factors a panel.
-_STRIPS_A_THREAD = 6
-# Workers that cannot hold this many copies of the matrix may have to spill.
-_ROOMY_COPIES = 6
-# Each task copies its strip, so it applies at least this many panels.
-_PANELS_A_TASK = 4
-# It applies more, if a strip would otherwise need more tasks than this.
-_TASKS_A_STRIP = 48
 # A strip travels with the magnitudes, the diagonal and the pivots, which count as columns.
 _EXTRA_COLUMNS = 4
 # Beyond this many pieces of chunks, a task for each would swamp the scheduler.
@@ -40,82 +37,36 @@ _ROWS_A_COLUMN = 64
 
 
 class Elimination(NamedTuple):
-    """The strips' widths, and the runs of panels that one task applies."""
+    """The cuts of the matrix into tiles. Those of the rows are among those of the columns."""
 
+    heights: Sizes
     widths: Sizes
-    #: To a strip. The first run is applied by the task that loads it, and may be empty.
-    updates: list[range]
-    #: To a right-hand side.
-    sweeps: list[range]
-    #: Whether a strip's pieces are cut out of their chunks before they travel.
+    #: Whether a tile's pieces are cut out of their chunks before they travel.
     cuts: bool
-    #: Whether the workers may have to spill.
-    is_tight: bool
-    #: Whether all strips get one run of panels before any gets the next, so that the run stays
-    #: in memory while the strips pass through it.
-    in_rounds: bool
-
-
-def strip_widths(rows: int, columns: int, budget: Budget) -> Sizes:
-    """Cut right-hand sides into full-height strips of at most twice the ``budget``, or one column.
-
-    >>> strip_widths(100, 7, Budget(150))
-    (3, 2, 2)
-    """
-    cells = min(budget.roomy, budget.share(STRIPS_A_TASK))
-    wanted = max(GPU_PANEL_WIDTH, columns // budget.threads) if budget.on_gpu else PANEL_WIDTH
-    return subdivide([columns], max(1, min(wanted, cells // rows)))
-
-
-def panel_runs(panels: range, longest: int) -> list[range]:
-    """Cut ``panels`` into runs of at most ``longest``, or one."""
-    longest = max(1, longest)
-    return [panels[k : k + longest] for k in range(0, len(panels), longest)]
-
-
-def _runs_that_fit(widths: Sizes, first: int, most: float) -> list[range]:
-    """Cut the panels after the ``first`` few into runs of ``most`` strips' bytes.
-
-    >>> _runs_that_fit((1,) * 8, 2, 1.5)
-    [range(0, 2), range(2, 3), range(3, 5), range(5, 8)]
-    """
-    size, tops = sum(widths), [0, *edges(widths)]
-    cells = [(size - top) * width for top, width in zip(tops, widths, strict=False)]
-    totals, runs = edges(cells[first:]), merge(cells[first:], int(most * size * max(widths)))
-    cuts = [first + bisect_left(totals, end) for end in edges(filter(None, runs))]
-    return [range(first), *map(range, cuts, cuts[1:])]
+    #: The task that loads a tile reads this many times its cells.
+    loaded: int
 
 
 def plan_elimination(chunks: Chunks, budget: Budget) -> Elimination:
     """Plan the LU of a square matrix. Strips keep the cuts of its columns where they can.
 
-    Each strip reads all of L before it, so wider ones move and spill less.
-
-    >>> plan_elimination(((1000, 1000), (1000, 1000)), Budget(2**27, 8))[:2]
-    ((334, 333, 333, 334, 333, 333), [range(0, 4), range(4, 6)])
+    >>> plan_elimination(((6000,),) * 2, Budget(2**27, 8, threads=16, processes=16))[0]
+    (3000, 3000)
     """
     size = sum(chunks[0])
-    shared = ceil_div(size, _STRIPS_A_THREAD * budget.threads)
-    wanted = max(GPU_PANEL_WIDTH if budget.on_gpu else PANEL_WIDTH, shared)
-    widths = regroup(chunks[1], min(wanted, budget.share(STRIPS_A_TASK) // size - _EXTRA_COLUMNS))
-    if budget.takes_whole(size * size):
-        widths = (size,)
-    panels, width = range(len(widths)), max(widths)
-    # What a task may read, in strips, beside its result and some scratch.
-    spare = min(len(widths) + size, budget.room / 2 / (size * width * budget.itemsize) - 1.5)
-    column = max(chunks[1]) / width
-    cuts = len(chunks[0]) * len(widths) <= _MOST_CUTS or 2 * column > spare
-    loaded = 1 if cuts and column >= 4 else max(1, column)
-    is_tight = not budget.holds(_ROOMY_COPIES * size**2)
-    in_rounds = not budget.holds(size**2)
-    longest = max(_PANELS_A_TASK * (1 + is_tight), len(widths) // _TASKS_A_STRIP)
-    first = max(0, min(longest, math.floor(spare - loaded)))
-    updates = [panels[:first], *panel_runs(panels[first:], min(longest, math.floor(spare - 1)))]
-    if in_rounds:
-        updates = _runs_that_fit(widths, min(first, len(widths)), spare - 1)
-    together = max(longest, budget.limit // (size * width))
-    sweeps = panel_runs(panels, min(together, math.floor(spare - 1)))
-    return Elimination(widths, updates, sweeps, cuts, is_tight, in_rounds)
+    (height, width), cells = panel_tiles(size, size, budget), budget.share(BLOCKS_A_TASK)
+    fitting = cells // size - _EXTRA_COLUMNS
+    # A tournament takes many more tasks, so strips first get somewhat narrower to fit a task.
+    if budget.on_gpu or (height == size and 2 * fitting >= min(width, NARROWEST_PANEL)):
+        height, width = size, min(max(width, NARROWEST_PANEL), fitting)
+    else:
+        height = min(height, cells // width)
+    widths = (size,) if budget.takes_whole(size * size) else regroup(chunks[1], width)
+    rows = spans(balanced(len(widths), min(len(widths), ceil_div(size, height))))
+    heights = tuple(sum(widths[run.start : run.stop]) for run in rows)
+    column = ceil_div(max(chunks[1]), max(widths))
+    cuts = len(chunks[0]) * len(widths) <= _MOST_CUTS or column > BLOCKS_A_TASK // 4
+    return Elimination(heights, widths, cuts, 1 if cuts and column >= 4 else column)
 
 
 def product_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
@@ -125,7 +76,7 @@ def product_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
     ((6, 3), (2, 7))
     """
     elements = min(budget.cells, max(_FEWEST_ELEMENTS, sum(chunks[0]) ** 2 // _PRODUCT_TILES))
-    elements = budget.cells if budget.on_gpu else elements
+    elements = budget.cells if budget.on_gpu else min(elements, joined_cells(budget))
     columns = subdivide(chunks[1], budget.cells)
     rows = merge(subdivide(chunks[0], budget.cells // max(columns)), elements // max(columns))
     return rows, merge(columns, elements // max(rows))

@@ -10,10 +10,10 @@ from daskheat.core.arguments import as_dense, require_known_chunks, require_same
 from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._matmul.graph import product_by_row_chunks, tiled_gram, tiled_product
 from daskheat.linalg._matmul.kernels import multiply_stacks
-from daskheat.linalg._matmul.plan import result_chunks
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.operands import as_matrices, require_batches_broadcast, working_dtype
+from daskheat.linalg._matrix.plan import product_chunks
 
 
 def _product(a: Array, b: Array, dtype: np.dtype) -> Array:
@@ -32,7 +32,7 @@ def _product(a: Array, b: Array, dtype: np.dtype) -> Array:
         )
     else:
         (c,) = map_matrices(lambda _, x, y: [tiled_product(x, y, dtype)], a, b)
-    return in_chunks(c, [a, b], result_chunks(a.chunks[-2], b.chunks[-1], budget), budget)
+    return in_chunks(c, [a, b], product_chunks(a.chunks[-2], b.chunks[-1], budget), budget)
 
 
 @keeps_kind
@@ -129,4 +129,4 @@ def gram(a: Any) -> Array:
         (g,) = map_stacks("gram", multiply_stacks, [dtype], [a], [((n, n), dtype)], budget)
     else:
         (g,) = map_matrices(lambda _, x: [tiled_gram(x, dtype)], a)
-    return in_chunks(g, [a], result_chunks(a.chunks[-1], a.chunks[-1], budget), budget)
+    return in_chunks(g, [a], product_chunks(a.chunks[-1], a.chunks[-1], budget), budget)

@@ -10,12 +10,12 @@ from daskheat.core.adapter import Array, TaskRef, meta_like
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.indexing.cuts import merge, spans
 from daskheat.linalg._matmul import kernels
-from daskheat.linalg._matmul.plan import plan_gram, plan_product, result_chunks
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import mirrored
 from daskheat.linalg._matrix.kernels.tiles import copy_tile
-from daskheat.linalg._matrix.plan import tile_elements
+from daskheat.linalg._matrix.plan import product_chunks, tile_elements
 from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.schedule import gram_tiles, product_tiles
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._matrix.sums import add_up
 
@@ -35,7 +35,8 @@ def _accumulate(
     terms: list[TaskRef] = []
     for number, operands in enumerate(runs):
         so_far = terms.pop() if terms and not in_parallel else None
-        terms.append(graph.add(f"{label}-tile", (*index, number), kernel, so_far, *operands))
+        key = f"{label}-tile", (*index, number)
+        terms.append(graph.add_tile(*key, index, kernel, so_far, *operands))
     return add_up(graph, f"{label}-sum", index, terms, _FAN_IN)
 
 
@@ -44,13 +45,14 @@ def tiled_product(a: Array, b: Array, dtype: np.dtype) -> Array:
     """Return ``a @ b`` for two matrices."""
     budget = tile_budget(dtype, a, b)
     meta = meta_like(a, dtype)
-    chunks = result_chunks(a.chunks[0], b.chunks[1], budget)
-    graph = Graph([a, b], "matmul", dtype, budget)
-    left, right = (Regions(graph, x, dtype, "matmul-cut") for x in (a, b))
+    chunks = product_chunks(a.chunks[0], b.chunks[1], budget)
     if not (a.size and b.size):
+        graph = Graph([a, b], "matmul", dtype, chunks)
         zeros = Strip(graph, "matmul", a.shape[0], range(b.shape[1]), dtype)
         return emit_matrix(graph, "matmul", [zeros], chunks, meta)
-    plan = plan_product(a.chunks, b.chunks, budget)
+    plan = product_tiles(a.chunks, b.chunks, budget)
+    graph = Graph([a, b], "matmul", dtype, budget, owned=plan.owned)
+    left, right = (Regions(graph, x, dtype, "matmul-cut") for x in (a, b))
     strips = []
     for j, columns in enumerate(spans(plan.columns)):
         strips.append(Strip(graph, "matmul", a.shape[0], columns, dtype))
@@ -77,12 +79,13 @@ def product_by_row_chunks(a: Array, b: Array, dtype: np.dtype) -> Array:
 def tiled_gram(a: Array, dtype: np.dtype) -> Array:
     """Return ``aᴴa`` for a matrix, from the tiles on and below the diagonal."""
     budget, n = tile_budget(dtype, a), a.shape[1]
-    graph = Graph([a], "gram", dtype, budget)
     meta = meta_like(a, dtype)
-    chunks = result_chunks(a.chunks[1], a.chunks[1], budget)
+    chunks = product_chunks(a.chunks[1], a.chunks[1], budget)
     if 0 in a.shape:
+        graph = Graph([a], "gram", dtype, chunks)
         return emit_matrix(graph, "gram", [Strip(graph, "gram", n, range(n), dtype)], chunks, meta)
-    plan = plan_gram(a.chunks, budget)
+    plan = gram_tiles(a.chunks, budget)
+    graph = Graph([a], "gram", dtype, budget, owned=plan.owned)
     source = Regions(graph, a, dtype, "gram-cut")
     tiles, down = spans(plan.columns), spans(plan.runs) or range(a.numblocks[0])
     strips = [Strip(graph, "gram", n, columns, dtype) for columns in tiles]
@@ -102,7 +105,7 @@ def hermitian(a: Array, lower: bool = True) -> Array:
     a = a if lower else a.T.conj()
     budget = tile_budget(a.dtype, a)
     sizes = merge(a.chunks[0], math.isqrt(tile_elements(a.size, budget.for_results)) // 2)
-    chunks = result_chunks(sizes, sizes, budget)
+    chunks = product_chunks(sizes, sizes, budget)
     graph = Graph([a], "hermitian", chunks)
     source, runs = Regions(graph, a, a.dtype, "hermitian-cut"), spans(chunks[0])
     for i, j in np.ndindex(len(runs), len(runs)):

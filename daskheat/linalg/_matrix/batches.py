@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like, stack
-from daskheat.core.graph import Graph, after
+from daskheat.core.graph import Graph
 from daskheat.core.rechunk import rechunk_exactly
+from daskheat.core.tasks import after
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, edges, nearly_even, regroup
 from daskheat.linalg._matrix.kernels.places import Place

@@ -29,7 +29,7 @@ def tile_budget(dtype: np.dtype, *arrays: Array) -> Budget:
     if on_host(meta_of(arrays[0])):
         return budget
     workers = current_workers()
-    gpus = max(1, workers.threads // workers.threads_each)
+    gpus = workers.processes
     usable = _USABLE_SHARE * gpu_memory()
     nbytes = budget.nbytes
     if chunk_size_limit() >= _DASKS_CHUNK_SIZE:

@@ -3,7 +3,16 @@
 import math
 
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, nearly_even, regular, subdivide
+from daskheat.indexing.cuts import (
+    Chunks,
+    Sizes,
+    ceil_div,
+    is_regular,
+    merge,
+    nearly_even,
+    regular,
+    subdivide,
+)
 
 # A tile of this many elements hides the overhead of its task.
 _FEWEST_ELEMENTS = 2**19
@@ -11,13 +20,8 @@ _FEWEST_ELEMENTS = 2**19
 _MOST_ELEMENTS = 2**22
 # A GPU works so much faster that it needs this many to hide the overhead.
 _FEWEST_GPU_ELEMENTS = 2**26
-#: Narrower panels would leave much of a GPU idle.
-GPU_PANEL_WIDTH = 2048
 #: Within the limits on a tile, a matrix on the host gets this many tiles, enough for a few cores.
 TILES_A_MATRIX = 8
-#: A task's memory is divided into this many full-height strips. Half of it then holds several
-#: panels, and the strip that they update before and after.
-STRIPS_A_TASK = 18
 # A task that joins a block holds its pieces and the block, and sending it takes a third copy.
 _COPIES_OF_A_BLOCK = 3
 # A chunk with a shorter side than this is thin: a tile would be cut out of very many of them.
@@ -121,3 +125,25 @@ def cut_to_fit(chunks: Chunks, depth: int, budget: Budget, allowed: int = 0) -> 
         if longest < max(sizes):
             cut[axis] = nearly_even(sum(sizes), longest)
     return tuple(cut)
+
+
+def _cut_further(sizes: Sizes, longest: int) -> Sizes:
+    """Cut chunks to ``longest``. Regular ones stay regular, even if their old cuts must move."""
+    if max(sizes) <= longest or not is_regular(sizes):
+        return subdivide(sizes, longest)
+    divisors = (size for size in range(longest, longest // 4, -1) if sizes[0] % size == 0)
+    size = next(divisors, 0) if len(sizes) > 1 else 0
+    return regular(sum(sizes), size) if size else nearly_even(sum(sizes), longest)
+
+
+def product_chunks(rows: Sizes, columns: Sizes, budget: Budget) -> tuple[Sizes, Sizes]:
+    """Return these chunks, cut further towards squares if a block would pass the size limit.
+
+    >>> product_chunks((12, 12, 5), (30,), Budget(25))
+    ((4, 4, 4, 4, 4, 4, 4, 1), (6, 6, 6, 6, 6))
+    """
+    if fits((rows, columns), budget):
+        return rows, columns
+    cells = budget.for_results.cells
+    cut = _cut_further(rows, max(1, math.isqrt(cells), cells // max(columns)))
+    return cut, cut if rows == columns else _cut_further(columns, max(1, cells // max(cut)))

@@ -22,7 +22,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, compute_together, persist_together
 from daskheat.core.loops import loop_arrays
-from daskheat.core.rechunk import empty_array, rechunk_exactly
+from daskheat.core.rechunk import rechunk_exactly
 from daskheat.linalg._cholesky.api import cholesky
 from daskheat.linalg._matmul.api import gram, matmul
 from daskheat.linalg._matmul.graph import hermitian
@@ -137,5 +137,5 @@ def _iterate(r: Array) -> list[Array]:
 
 def polar_of_triangle(r: Array) -> tuple[Array, Array]:
     """Return the lazy U and H of a triangle of any rank, as `tiles.normalized` returns it."""
-    [u] = loop_arrays("polar", _iterate, r, like=[empty_array(r, r.chunks)])
+    [u] = loop_arrays("polar", _iterate, r, like=[r])
     return u, rechunk_exactly(hermitian(matmul(adjoint(u), r)), r.chunks, "tasks")

@@ -2,39 +2,33 @@
 
 from collections.abc import Sequence
 from itertools import count
-from math import inf, isqrt
+from math import isqrt
 from typing import NamedTuple
 
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes, nearly_even, regroup, spans
 from daskheat.indexing.trees import reduce_tree
-from daskheat.linalg._matrix.plan import (
+from daskheat.linalg._matrix.plan import TILES_A_MATRIX, tile_elements
+from daskheat.linalg._matrix.schedule import (
     GPU_PANEL_WIDTH,
-    STRIPS_A_TASK,
-    TILES_A_MATRIX,
-    tile_elements,
+    panel_tiles,
+    strip_widths,
+    tree_arity,
+    update_runs,
 )
 
-# CAQR's tiles are this many times as tall as wide, so the tree adds about a sixteenth of work.
+# A taller tile than this many widths is slow to factor, and the tree adds only a sixteenth of work.
 _ASPECT = 16
 #: TSQR's blocks are at least this many times as tall as wide. Merging then adds about 4% of work.
 TSQR_ASPECT = 8
-# A node of a panel's tree stacks at most this many triangles, since one task factors them all.
-_MAX_ARITY = 8
 # Wider triangles are merged in pairs, not fours: a merge then takes long enough for a task.
 _NARROW = 256
 # Where TSQR keeps Q, a node stacks up to this many triangles, to keep the tree shallow.
 _MAX_ARITY_WITH_Q = 32
 # Such a node takes a few milliseconds if it holds this many elements.
 _NODE_ELEMENTS = 2**18
-# One task applies at most this many reflections, or it would lengthen the critical path.
-_MAX_REFLECTIONS = 1024
 # Beyond this many update tasks the scheduler is the bottleneck, and the tiles are made taller.
 _MAX_UPDATES = 2**18
-# Full-height panels are a multiple of this wide. Narrower ones would be slow.
-_PANEL_STEP = 128
-# Each pair is a number of columns, and the panel width for matrices with up to that many.
-_PANEL_WIDTHS = ((192, 192), (512, 128), (3072, 256), (32768, 512), (inf, 1024))
 
 
 class TreeNode(NamedTuple):
@@ -42,6 +36,8 @@ class TreeNode(NamedTuple):
 
     rows: tuple[range, ...]
     number: int
+    #: The row of tiles that the rows start in.
+    row: int
 
 
 class QRPanel(NamedTuple):
@@ -49,20 +45,6 @@ class QRPanel(NamedTuple):
 
     columns: range
     nodes: list[TreeNode]
-
-
-def panel_width(columns: int, budget: Budget) -> int:
-    """Return the panel width. Wider panels make the updates faster, but take longer to factor."""
-    wanted = next(width for most, width in _PANEL_WIDTHS if columns <= most)
-    wanted = GPU_PANEL_WIDTH if budget.on_gpu else wanted
-    return max(1, min(wanted, isqrt(budget.cells // 2)))
-
-
-def strip_sizes(columns: int, rows: Sizes, narrowest: int, budget: Budget) -> Sizes:
-    """Cut columns that are only multiplied by Q into strips that suit the row tiles."""
-    height = max(1, *rows)
-    wanted = max(narrowest, tile_elements(columns * height, budget) // height)
-    return nearly_even(columns, min(wanted, budget.cells // height))
 
 
 def qr_tiles(row_chunks: Sizes, columns: int, budget: Budget) -> tuple[Sizes, Sizes]:
@@ -75,25 +57,16 @@ def qr_tiles(row_chunks: Sizes, columns: int, budget: Budget) -> tuple[Sizes, Si
     k = min(m, columns)
     if k and budget.takes_whole(m * columns):
         return (m,), (k, *nearly_even(columns - k, columns))
-    wanted = panel_width(columns, budget)
-    fitting = budget.share(STRIPS_A_TASK) // max(1, m) // _PANEL_STEP * _PANEL_STEP
-    if fitting and not budget.holds(m * k):
-        # The matrix will be spilled, and with a tree each panel would read the rest from disk.
-        width = min(wanted, fitting)
-        return (m,), nearly_even(k, width) + nearly_even(columns - k, width)
-    panels = nearly_even(k, wanted)
+    height, width = panel_tiles(max(1, m), max(1, columns), budget)
+    panels = nearly_even(k, width)
     width = max(panels, default=1)
-    height = max(_ASPECT * width, tile_elements(m * width, budget) // width)
-    height = min(height, budget.cells // width)
+    tallest = max(_ASPECT * width, tile_elements(m * width, budget) // width)
+    height = min(height, tallest, budget.cells // width)
     if len(panels) ** 2 * m > 3 * _MAX_UPDATES * height:
         height = min(2 * height, budget.larger_cells // width)
     rows = regroup(row_chunks, height)
-    return rows, panels + strip_sizes(columns - k, rows, width, budget) or (0,)
-
-
-def tree_arity(width: int, budget: Budget) -> int:
-    """Return how many R factors of ``width`` one node stacks."""
-    return max(2, min(_MAX_ARITY, budget.cells // max(1, width) ** 2))
+    rest = strip_widths((columns - k,), rows, width, budget) if columns > k else ()
+    return rows, panels + rest or (0,)
 
 
 def tsqr_rows(row_chunks: Sizes, columns: int, budget: Budget) -> Sizes:
@@ -138,11 +111,11 @@ def panels(rows: Sizes, columns: Sizes, budget: Budget) -> list[QRPanel]:
 
     def panel(strip: range) -> QRPanel:
         active = [range(max(tile.start, strip.start), tile.stop) for tile in tiles]
-        nodes = [TreeNode((run,), next(numbers)) for run in active if run]
+        nodes = [TreeNode((run,), next(numbers), i) for i, run in enumerate(active) if run]
 
         def merge(_: object, group: Sequence[TreeNode]) -> TreeNode:
             tops = sum((leading_rows(node.rows, len(strip)) for node in group), ())
-            nodes.append(TreeNode(tops, next(numbers)))
+            nodes.append(TreeNode(tops, next(numbers), group[0].row))
             return nodes[-1]
 
         reduce_tree(nodes.copy(), tree_arity(len(strip), budget), merge)
@@ -157,43 +130,26 @@ class Update(NamedTuple):
     rows: tuple[range, ...]
     numbers: tuple[int, ...]
     is_root: bool
-    #: Consecutive panels that fit one task together share this number; see `Rounds`.
-    round: int
+    #: The row of tiles that the rows start in.
+    row: int
 
 
-def works_in_rounds(plan: Sequence[QRPanel], budget: Budget) -> bool:
-    """Tell whether all strips should get one group of panels before any gets the next.
+def updates(plan: Sequence[QRPanel], width: int, budget: Budget, lookahead: bool) -> list[Update]:
+    """Return the tasks that multiply a strip of this ``width`` by these panels' Qᴴ, in order.
 
-    Those panels then stay in memory, while the strips of a spilled matrix are read one by one.
+    The last panels have a single node each, and only those can share a task.
     """
-    if not plan or len(plan[0].nodes) > 1:
-        return False
-    return not budget.holds(len(plan[0].nodes[0].rows[0]) * plan[-1].columns.stop)
-
-
-def updates(
-    plan: Sequence[QRPanel], budget: Budget, in_rounds: bool, *, lookahead: bool = False
-) -> list[Update]:
-    """Return the tasks that multiply a strip by these panels' Qᴴ, in order.
-
-    Each task copies its tile, so consecutive panels of one node each share a task. With
-    ``lookahead`` the last panel gets its own, so that the others need not wait for it.
-    """
-    max_cells = budget.room / 3 / budget.itemsize if in_rounds else budget.share(2)
-    max_width = inf if in_rounds else _MAX_REFLECTIONS
-    found: list[Update] = []
-    cells, width = inf, 0  # The size of the current group. An infinite one is closed.
-    group = 0
-    for panel in plan:
-        root = panel.nodes[-1]
-        own = len(root.rows[0]) * len(panel.columns) if len(panel.nodes) == 1 else inf
-        cells, width = cells + own, width + len(panel.columns)
-        joins = cells <= max_cells and width <= max_width
-        if not joins:
-            cells, width = own, len(panel.columns)
-            group += 1
-        if joins and not (lookahead and panel is plan[-1]):
-            found[-1] = found[-1]._replace(numbers=(*found[-1].numbers, root.number))
-        else:
-            found += [Update(x.rows, (x.number,), x is root, group) for x in panel.nodes]
+    found = [
+        Update(node.rows, (node.number,), node is nodes[-1], node.row)
+        for _, nodes in plan
+        for node in nodes
+        if len(nodes) > 1
+    ]
+    if alone := [panel for panel in plan if len(panel.nodes) == 1]:
+        roots = [panel.nodes[0] for panel in alone]
+        reads = [len(nodes[0].rows[0]) * len(columns) for columns, nodes in alone]
+        cells, depth = len(roots[0].rows[0]) * width, 2 * len(alone[0].columns)
+        for run in update_runs(reads, cells, depth, budget, lookahead=lookahead):
+            first = roots[run.start]
+            found.append(Update(first.rows, tuple(roots[k].number for k in run), True, first.row))
     return found

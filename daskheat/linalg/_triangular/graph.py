@@ -5,9 +5,11 @@ Golub and Van Loan, Matrix Computations, 4th edition, section 3.1.
 
 from functools import cache
 from itertools import product
+from typing import Any
 
 from daskheat.core.adapter import Array, List, TaskRef, map_blocks, meta_like
-from daskheat.core.graph import Graph, after
+from daskheat.core.graph import Graph
+from daskheat.core.tasks import after
 from daskheat.core.workers import computing_client
 from daskheat.indexing.cuts import merge, spans
 from daskheat.linalg._matrix.budgets import tile_budget
@@ -15,9 +17,9 @@ from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import tile_elements, within_limit
 from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.schedule import owned_sides, square_tiles, strip_widths, update_runs
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._triangular.kernels import eliminate, refuse_lower, sides_of_tile, substitute
-from daskheat.linalg._triangular.plan import diagonal_tiles, solution_strips, update_runs
 
 # On a cluster, the check joins chunks only up to this size, since they must travel for it.
 _JOINED_CELLS = 2**18
@@ -55,9 +57,10 @@ def tiled_substitution(
     budget = tile_budget(dtype, a, b)
     chunks = within_limit(b.chunks, budget)
     a, b = without_thin_chunks(a), without_thin_chunks(b)
-    sizes = diagonal_tiles(a.chunks[0], budget, b.shape[1])
-    widths = solution_strips(b.chunks, max(sizes), budget)
-    graph = Graph([a, b], "triangular", lower, unit, chunks, sizes, widths, budget, place)
+    sizes = square_tiles(a.chunks[0], budget, b.shape[1])
+    widths = strip_widths(b.chunks[1], sizes, max(sizes), budget)
+    layout = chunks, sizes, widths, budget
+    graph = Graph([a, b], "triangular", lower, unit, layout, place, owned=owned_sides(b.shape))
     panels = Strip.of(graph, "triangular", [a], sizes, dtype)
     strips = Strip.of(graph, "triangular", [b], widths, dtype)
     tiles = spans(sizes)
@@ -67,14 +70,16 @@ def tiled_substitution(
     for j, strip in enumerate(strips):
         solved: list[TaskRef] = []
         for i, rows in enumerate(tiles):
-            for run in update_runs(i, max(sizes), budget, b.shape[1]):
+            reads = [len(run) * (len(rows) + widths[j]) for run in tiles[:i]]
+            for run in update_runs(reads, len(rows) * widths[j], max(sizes), budget):
                 row, known = List(*(tile_of_a(i, k) for k in run)), List(*(solved[k] for k in run))
-                work = List(*strip.read([rows])), row, known
+                work: tuple[Any, ...] = List(*strip.read([rows])), row, known
+                numbers = (i, j, run.stop), (i, j)
                 if run.stop < i:
-                    result = graph.add("triangular-update", (i, j, run.stop), eliminate, *work)
+                    result = graph.add_tile("triangular-update", *numbers, eliminate, *work)
                 else:
-                    diagonal = tile_of_a(i, i), place, rows.start, lower, unit
-                    result = graph.add("triangular-tile", (i, j), substitute, *work, *diagonal)
+                    work += tile_of_a(i, i), place, rows.start, lower, unit
+                    result = graph.add_tile("triangular-tile", *numbers, substitute, *work)
                 strip.write([rows], result)
             solved.append(result)
     meta = meta_like(b, dtype)

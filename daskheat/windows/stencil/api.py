@@ -163,7 +163,10 @@ def stencil(
     elif check is None:
         scheme = replace(scheme, check=screen_reach(func, scheme, operands, numbers))
     choices = func, axes, [list(own.items()) for own in walls], count, coupled, numbers, every, plan
-    graph = Graph([x for operand in operands for x in operand.inputs], "stencil", *choices)
+    sources = [x for operand in operands for x in operand.inputs]
+    # A block that is stepped by a single task is best left where its chunks are.
+    owned = (1, 1) if len(list(plan.runs(numbers, every or steps))) > 1 else None
+    graph = Graph(sources, "stencil", *choices, owned=owned, ordered=False)
     labels = [f"stencil-{i}" for i in range(count)] if coupled else ["stencil"]
     add_steps(graph, func, scheme, plan, numbers, every, operands, labels)
     lead = [(1,) * (steps // every)] if every else []

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from daskheat.core.adapter import Array, TaskRef, inline
-from daskheat.core.graph import Graph, after
+from daskheat.core.graph import Graph
+from daskheat.core.tasks import after
 from daskheat.indexing.cuts import spans
 from daskheat.windows.graph import stream_frames
 from daskheat.windows.halo.boundaries import Padded
@@ -53,12 +54,11 @@ def add_steps(
         padded = [*(padded_blocks(i, turn, len(run)) for i in range(count)), *fields[len(run)]]
         grid = np.ndindex(*numblocks)
         taken, since = divmod(run.start - steps.start, between)
-        for index, block, *own in zip(grid, product(*cells), *padded, strict=True):
+        for n, (index, block, *own) in enumerate(zip(grid, product(*cells), *padded, strict=True)):
             barrier = snapshots.barrier(taken - 1, index) if snapshots and not since else None
             waiting = inline(after, barrier, shared) if barrier else shared
-            graph.add(
-                "stencil-steps", (turn, *index), advance_block, waiting, scheme, block, run, *own
-            )
+            task = advance_block, waiting, scheme, block, run
+            graph.add_tile("stencil-steps", (turn, *index), (0, n), *task, *own)
         ref = partial(graph.ref, "stencil-steps", turn)
         for i in range(count):
             stores[i] = Store(ref, plan.chunks, stores[i].meta, i if scheme.returns_tuple else None)

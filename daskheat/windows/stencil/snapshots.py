@@ -18,7 +18,8 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import TaskRef
-from daskheat.core.graph import Graph, after, nothing
+from daskheat.core.graph import Graph
+from daskheat.core.tasks import after, nothing
 from daskheat.indexing.cuts import Chunks, Sizes, edges
 
 Blocks = Mapping[tuple[int, ...], TaskRef]

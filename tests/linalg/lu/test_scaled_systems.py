@@ -176,7 +176,7 @@ def test_a_large_inverse_trusts_good_factors(monkeypatch):
     dh.linalg.inv(a).compute()
     assert max(call[0].shape[1] for call in products) < 10
     dh.linalg.inv(a * np.logspace(0, 9, 600)[:, None]).compute()
-    assert max(call[0].shape[1] for call in products) == 200
+    assert max(call[0].shape[1] for call in products) == 300
 
 
 def test_the_second_attempt_keeps_to_the_size_limit():

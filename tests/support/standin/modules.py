@@ -57,6 +57,7 @@ def _left_on_device(test):
 _OWN = {
     "allclose": _left_on_device(np.allclose),
     "array_equal": _left_on_device(np.array_equal),
+    "count_nonzero": lambda *args, **kwargs: np.asarray(np.count_nonzero(*args, **kwargs)),
     "sliding_window_view": _sliding_window_view,
     **{name: getattr(cusolver, name) for name in cusolver.LINALG},
     **{name: getattr(cublas, name) for name in ("dgmm", "gemm", "syrk", "solve_triangular")},

@@ -12,7 +12,8 @@ import numpy as np
 
 from daskheat.core.adapter import Array, Results, block_of, inline, keys_of, meta_like
 from daskheat.core.graph import Graph, pausing_gc
-from daskheat.core.loops import branch, collections_in, with_collections
+from daskheat.core.loops import branch
+from daskheat.core.operands import collections_in, with_collections
 from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes, spans
@@ -21,11 +22,12 @@ from daskheat.linalg._lu.graph.tiled import TiledLU, lazy
 from daskheat.linalg._lu.kernels import determinants, stacks, systems
 from daskheat.linalg._lu.kernels.checks import PROBES, Estimate
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, in_double
-from daskheat.linalg._lu.plan import checks_every_column, strip_widths
+from daskheat.linalg._lu.plan import checks_every_column
 from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import build_tile, identity_columns
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
+from daskheat.linalg._matrix.schedule import NARROWEST_PANEL, strip_widths
 from daskheat.linalg._matrix.strips import Strip
 
 # With entries between this and its inverse, a scaled right-hand side keeps x far from overflow.
@@ -49,7 +51,8 @@ def solve_tiled(
     columns = size if b is None else b.shape[1]
     # A task returns a strip of x, its residual and their errors, perhaps in double precision.
     halves = 4 if dtype.kind != lu.dtype.kind else 3
-    widths = strip_widths(size, columns, budget.of(halves * in_double(dtype).itemsize // 2))
+    budget = budget.of(halves * in_double(dtype).itemsize // 2)
+    widths = strip_widths((columns,), (size,), NARROWEST_PANEL, budget)
     lu, sides = replace(lu, width=max(PROBES, *widths)), _right_sides(lu, b, widths)
 
     xs = [lu.solve("solve-substitute", side) for side in sides]

@@ -20,7 +20,7 @@ from daskheat.core.adapter import (
     persist_together,
 )
 from daskheat.core.graph import Graph
-from daskheat.core.loops import collections_in, with_collections
+from daskheat.core.operands import collections_in, with_collections
 from daskheat.indexing.cuts import edges, spans
 from daskheat.linalg._lu.graph.factors import PanelLU, factorize, quietly
 from daskheat.linalg._lu.kernels.checks import PROBES, Estimate, close_estimate, rough_estimate
@@ -57,15 +57,13 @@ class TiledLU(PanelLU):
     is_rough: bool = True
     #: For `lu_factor`, the result of `balanced`. Its blocks are ``None`` if it was not needed.
     second: list[Any] = field(default_factory=list)
-    #: The most columns that `multiply` gets.
-    width: int = PROBES
 
     apply = staticmethod(lazy)
 
     @classmethod
     def of(cls, factors: PanelLU) -> "TiledLU":
         """Return the factors with a rough estimate."""
-        lu = cls(**vars(factors))
+        lu = cls(**vars(replace(factors, width=PROBES)))
         return replace(lu, estimate=rough_estimate(lu))
 
     @cached_property
@@ -82,7 +80,7 @@ class TiledLU(PanelLU):
 
     def groups(self, *strips: list[Any]) -> list[list[Any]]:
         """Return the keys of all blocks and of some ``strips``, grouped as a solve reads them."""
-        sweeps = [(x.name, run) for x in (self.lowers, self.uppers) for run in self.plan.sweeps]
+        sweeps = [(x.name, run) for x in (self.lowers, self.uppers) for run in self.runs(x)]
         found = [[(name, k) for k in run] for name, run in sweeps]
         found += [[chunk.key for chunk in chunks] for _, *chunks in self._tiles]
         found += [keys_of(self.magnitudes) + keys_of(self.estimate), *strips]

@@ -15,6 +15,7 @@ singular A would need all of them to be nearly orthogonal to y.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -58,7 +59,7 @@ class Factors(Protocol):
         """Return `Products` that add up to ``A x`` and ``|A| |x|``."""
 
     def column_peaks(self) -> list[Any]:
-        """Return the largest size in each column of U, in parts from left to right."""
+        """Return vectors whose maximum is the largest size in each column of U."""
 
     def diagonal(self) -> Any:
         """Return U's diagonal, with the sign of the row swaps, so that its product is det A."""
@@ -232,6 +233,6 @@ def _close(
     nonsingular = condition * rough.error < xp.where(rough.stable, bound, _SINGULAR_BOUND)
     nonsingular &= condition * float(np.finfo(first_dtype or z.dtype).eps) < 1
     # Random matrices grow by about the root of their size, and Hadamard's by their size.
-    bounded = xp.concatenate(peaks, axis=-1) / max(256, 8 * size) <= magnitudes.columns
+    bounded = reduce(xp.maximum, peaks) / max(256, 8 * size) <= magnitudes.columns
     growth = ~bounded.all(axis=-1)
     return rough._replace(condition=condition, nonsingular=nonsingular, pivot_growth=growth)

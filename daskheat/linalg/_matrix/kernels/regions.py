@@ -8,7 +8,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
 from daskheat.indexing.cuts import Sizes, edges, merge, spans, subdivide
 from daskheat.indexing.pieces import Index, boxes, cover
-from daskheat.linalg._matrix.kernels.tiles import TileSpec, read_tile
+from daskheat.linalg._matrix.kernels.tiles import TileSpec, is_usable, read_tile
 
 
 class Region:
@@ -52,8 +52,8 @@ class Region:
 
     @property
     def is_converted(self) -> bool:
-        """Whether every read copies, to take the offset off or to change the dtype."""
-        return self._offset is not None or self.like.dtype != self.dtype
+        """Whether every read copies, to take the offset off, to cast, or to align."""
+        return self._offset is not None or not is_usable(self.like, self.dtype)
 
     def steps(self, axis: int, joined: int, longest: int | None = None) -> list[range]:
         """Cut an axis at the pieces' edges, joining short ones up to ``joined``."""

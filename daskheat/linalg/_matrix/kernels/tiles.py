@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements, paste
 
 
@@ -57,11 +57,16 @@ def build_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     return tile
 
 
+def is_usable(chunk: Chunk, dtype: np.dtype) -> bool:
+    """Tell whether BLAS can read a chunk as it is. One from another worker may be unaligned."""
+    return bool(chunk.dtype == dtype and (not on_host(chunk) or chunk.flags.aligned))
+
+
 def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     """Return the tile for reading only, in any order, without a copy where one chunk holds it."""
     require_dense_chunk(chunks[0])
     first = chunks[0][spec.placements[0][0]]
-    if first.shape == spec.shape and first.dtype == spec.dtype:
+    if first.shape == spec.shape and is_usable(first, spec.dtype):
         return first
     if first.dtype != spec.dtype and backend(first).FLUSHES_SUBNORMALS:
         return build_tile(spec, *chunks)

@@ -14,7 +14,6 @@ from math import isqrt
 from typing import Any
 
 from daskheat.backends.chunks import Chunk
-from daskheat.backends.copies import take
 from daskheat.core.adapter import (
     Array,
     List,
@@ -28,7 +27,6 @@ from daskheat.core.adapter import (
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import in_kind, keeps_kind, note_kind
-from daskheat.core.rounds import Rounds
 from daskheat.display.cards import qr_card
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, cut_evenly, spans
@@ -42,16 +40,16 @@ from daskheat.linalg._matrix.kernels.tiles import (
 )
 from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks, within_limit
+from daskheat.linalg._matrix.schedule import owned_sides, strip_widths
 from daskheat.linalg._matrix.strips import Strip, add_blocks, emit_matrix
 from daskheat.linalg._qr.kernels import householder
 from daskheat.linalg._qr.plan import (
     QRPanel,
+    Update,
     leading_rows,
     panels,
     qr_tiles,
-    strip_sizes,
     updates,
-    works_in_rounds,
 )
 
 
@@ -121,7 +119,7 @@ class QRFactorization:
         return multiply(self, b, b.chunks, adjoint=adjoint)
 
 
-class _Updates(Rounds):
+class _Updates:
     """Adds the tasks, called ``label``, that multiply strips by the Q or Qᴴ of some panels.
 
     ``reflector`` gives the task with the `Reflector` of a node, by its number.
@@ -135,40 +133,30 @@ class _Updates(Rounds):
         plan: list[QRPanel],
         budget: Budget,
     ) -> None:
-        super().__init__(graph, label, works_in_rounds(plan, budget))
-        self._plan, self._budget = plan, budget
+        self._graph, self._label, self._plan, self._budget = graph, label, plan, budget
         # All strips share each list of reflectors, which takes as much memory as a task.
         self._reflectors = cache(lambda numbers: List(*map(reflector, numbers)))
 
-    def apply_qh(self, strip: Strip, panels: int | None = None) -> None:
-        """Multiply by Qᴴ: in each panel, leaves first, then up the tree.
+    def _add(self, j: int, strip: Strip, step: Update, kernel: Any, *arguments: Any) -> None:
+        task = kernel, self._reflectors(step.numbers), *arguments
+        result = self._graph.add_tile(self._label, (step.numbers[0], j), (step.row, j), *task)
+        strip.write(step.rows, result)
+
+    def apply_qh(self, j: int, strip: Strip, panels: int | None = None) -> None:
+        """Multiply strip ``j`` by Qᴴ: in each panel, leaves first, then up the tree.
 
         A strip of the matrix itself gets only the ``panels`` before it, which finish rows of R.
         """
-        graph, lookahead = self._graph, panels is not None
-        for step in updates(self._plan[:panels], self._budget, self.enabled, lookahead=lookahead):
-            reflectors = self.hold(step.round, self._reflectors(step.numbers))
-            index = step.numbers[0], strip.columns.start
-            arguments = reflectors, step.is_root, *strip.read(step.rows)
-            result = graph.add(self._label, index, householder.apply_qh, *arguments)
-            strip.write(step.rows, result)
-            if self.enabled:
-                # The finished rows are copied out, or they would keep the whole tile alive.
-                rows = range(step.rows[0].start, self._plan[step.numbers[-1]].columns.stop)
-                result = graph.add(f"{self._label}-top", index, take, result, (slice(len(rows)),))
-                strip.write([rows[: len(step.rows[0])]], result)
-            self.count(step.round, result)
+        lookahead = panels is not None
+        for step in updates(self._plan[:panels], len(strip.columns), self._budget, lookahead):
+            self._add(j, strip, step, householder.apply_qh, step.is_root, *strip.read(step.rows))
 
-    def apply_q(self, strip: Strip, panels: int | None = None) -> None:
+    def apply_q(self, j: int, strip: Strip, panels: int | None = None) -> None:
         """Multiply by the Q of the first ``panels``, or of all. Zero tiles stay as they are."""
-        for step in reversed(updates(self._plan[:panels], self._budget, self.enabled)):
+        for step in reversed(updates(self._plan[:panels], len(strip.columns), self._budget, False)):
             spec, *refs = strip.read(step.rows)
             if refs:
-                arguments = self.hold(-step.round, self._reflectors(step.numbers)), spec, *refs
-                index = step.numbers[0], strip.columns.start
-                result = self._graph.add(self._label, index, householder.apply_q, *arguments)
-                strip.write(step.rows, result)
-                self.count(-step.round, result)
+                self._add(j, strip, step, householder.apply_q, spec, *refs)
 
     def form_q(self, m: int, sizes: Sizes, meta: Chunk) -> list[Strip]:
         """Return Q's leading columns, in strips of ``sizes`` that begin with the panels' own."""
@@ -177,7 +165,7 @@ class _Updates(Rounds):
             unit = self._graph.add("qr-unit", (j,), identity, meta, len(strip.columns))
             strip.write([strip.columns], unit)
             # Later panels act on rows that are still zero.
-            self.apply_q(strip, j + 1)
+            self.apply_q(j, strip, j + 1)
         return strips
 
 
@@ -186,13 +174,16 @@ def _diagonal_sizes(plan: list[QRPanel], m: int) -> Sizes:
     return tuple(min(panel.columns.stop, m) - panel.columns.start for panel in plan)
 
 
-def _factor_panel(graph: Graph, panel: QRPanel, strip: Strip) -> None:
+def _factor_panel(graph: Graph, j: int, panel: QRPanel, strip: Strip) -> None:
     """Add a panel's reflectors, and leave its part of R in ``strip``."""
     for node in panel.nodes:
         spec, *refs = strip.read(node.rows)
-        is_root = node is panel.nodes[-1]
-        result = graph.add("qr-panel", (node.number,), householder.factor, spec, is_root, *refs)
-        result = graph.add("qr-triangle", (node.number,), householder.triangle_of, result)
+        place, is_root = ((node.number,), (node.row, j)), node is panel.nodes[-1]
+        label = "qr-householder" if graph.is_spread else "qr-panel"
+        factored = graph.add_tile(label, *place, householder.factor, spec, is_root, *refs)
+        if graph.is_spread:
+            graph.add_tile("qr-panel", *place, householder.without_triangle, factored)
+        result = graph.add_tile("qr-triangle", *place, householder.triangle_of, factored)
         strip.write(leading_rows(node.rows, len(panel.columns)), result)
 
 
@@ -216,21 +207,19 @@ def factorize(
     on_tiles = tiles is not None
     tiles = tiles or qr_tiles(a.chunks[0], n, budget)
     plan = panels(*tiles, budget)
-    graph = Graph([source], "qr", a.chunks, tiles, budget, on_tiles, whole_r, explicit)
+    layout = a.chunks, tiles, budget, on_tiles, whole_r, explicit
+    graph = Graph([source], "qr", layout, owned=a.shape)
     strips = Strip.of(graph, "qr", [source], tiles[1], meta.dtype)
     reflector = partial(graph.ref, "qr-panel")
-    with _Updates(graph, "qr-update", reflector, plan, budget) as update:
-        for j, strip in enumerate(strips[: len(plan)] if explicit else strips):
-            update.apply_qh(strip, j)
-            if j < len(plan):
-                _factor_panel(graph, plan[j], strip)
-                strip.write([range(strip.columns.stop, m)], None)
-    if update.enabled:
-        graph.cut_at_once(strips[0].cut_label)
+    update = _Updates(graph, "qr-update", reflector, plan, budget)
+    for j, strip in enumerate(strips[: len(plan)] if explicit else strips):
+        update.apply_qh(j, strip, j)
+        if j < len(plan):
+            _factor_panel(graph, j, plan[j], strip)
+            strip.write([range(strip.columns.stop, m)], None)
     diagonal = _diagonal_sizes(plan, m)
     if explicit:
-        with _Updates(graph, "qr-form-q", reflector, plan, budget) as update:
-            q_strips = update.form_q(m, diagonal, meta)
+        q_strips = _Updates(graph, "qr-form-q", reflector, plan, budget).form_q(m, diagonal, meta)
         columns = [inline(read_tile, *strip.read([range(m)])) for strip in q_strips]
         q = graph.add("qr-join", (0,), join_columns, meta.dtype, *columns)
         for j, strip in enumerate(strips[len(plan) :]):
@@ -256,17 +245,19 @@ def multiply(factors: QRFactorization, b: Array, chunks: Chunks, *, adjoint: boo
     rows, columns = factors._tiles
     meta = meta_like(b, working_dtype(factors._r, b))
     budget = factors._budget.of(meta.dtype.itemsize)
-    sizes = strip_sizes(b.shape[1], rows, max(columns), budget) or (0,)
+    sizes = strip_widths(b.shape[1:], rows, max(columns), budget)
     label = "qr-apply-qh" if adjoint else "qr-apply-q"
     b = without_thin_chunks(b)
-    graph = Graph([factors._reflectors, b], label, chunks, sizes, budget)
+    graph = Graph(
+        [factors._reflectors, b], label, chunks, sizes, budget, owned=owned_sides(b.shape)
+    )
     strips = Strip.of(graph, "qr", [b], sizes, meta.dtype)
     reflector = partial(block_of, factors._reflectors)
-    with _Updates(graph, label, reflector, factors._panels, budget) as update:
-        for strip in strips:
-            strip.extend(factors.shape[0])
-            if b.size:
-                (update.apply_qh if adjoint else update.apply_q)(strip)
+    update = _Updates(graph, label, reflector, factors._panels, budget)
+    for j, strip in enumerate(strips):
+        strip.extend(factors.shape[0])
+        if b.size:
+            (update.apply_qh if adjoint else update.apply_q)(j, strip)
     return emit_matrix(graph, "qr-product", strips, within_limit(chunks, budget), meta)
 
 
@@ -279,17 +270,16 @@ def form_q(factors: QRFactorization, matrix: Chunks, complete: bool, on_tiles: b
     (m, n), budget = factors.shape, factors._budget
     sizes = _diagonal_sizes(factors._panels, m)
     if complete and m > n:
-        widest = max(strip_sizes(m - n, factors._tiles[0], max(sizes, default=1), budget))
+        widest = max(strip_widths((m - n,), factors._tiles[0], max(sizes, default=1), budget))
         sizes += cut_evenly(m - n, min(widest, isqrt(budget.cells)))
     if on_tiles:
         chunks = within_limit((matrix[0], sizes or (0,)), budget)
     else:
         chunks = matrix[0], own_axis(sum(sizes), matrix[0], matrix, budget, max(sizes, default=0))
-    graph = Graph([factors._reflectors], "qr-q", chunks, sizes, budget)
+    graph = Graph([factors._reflectors], "qr-q", chunks, sizes, budget, owned=(m, sum(sizes)))
     meta = meta_like(factors._r)
     reflector = partial(block_of, factors._reflectors)
-    with _Updates(graph, "qr-form-q", reflector, factors._panels, budget) as update:
-        strips = update.form_q(m, sizes, meta)
+    strips = _Updates(graph, "qr-form-q", reflector, factors._panels, budget).form_q(m, sizes, meta)
     return emit_matrix(graph, "qr-q", strips, chunks, meta)
 
 

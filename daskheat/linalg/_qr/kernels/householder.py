@@ -103,6 +103,11 @@ def triangle_of(reflector: Reflector) -> Chunk:
     return reflector.r
 
 
+def without_triangle(reflector: Reflector) -> Reflector:
+    """Return Q alone, so that R need not travel with it."""
+    return reflector._replace(r=None)
+
+
 def _blocks(reflector: Reflector, dtype: np.dtype) -> list[tuple[Chunk, Chunk]]:
     """Return each block's v, from its diagonal down, and its t."""
     v, t = (x.astype(dtype, copy=False) for x in (reflector.v, reflector.t))

@@ -91,7 +91,7 @@ def factor_rows(*parts: Chunk | Triangle) -> FactoredRows:
         q, r = found
     else:
         reflector = householder.factor_tile(tile, False)
-        q, r = reflector._replace(r=None), reflector.r
+        q, r = householder.without_triangle(reflector), reflector.r
     return FactoredRows(q, Triangle(r, sum(rows)), tuple(map(len, blocks)))
 
 

@@ -32,12 +32,7 @@ from daskheat.core.adapter import (
 )
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
-from daskheat.core.nested import (
-    ClusterScheduler,
-    LocalScheduler,
-    Settings,
-    current_scheduler,
-)
+from daskheat.core.nested import ClusterScheduler, LocalScheduler, Settings, current_scheduler
 from daskheat.core.operands import collections_in, map_collections
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.tasks import TileTask, after, nothing, worker_task

@@ -30,11 +30,10 @@ from daskheat.core.graph import Graph
 from daskheat.core.kinds import as_array, in_kind, is_lazy, keeps_kind, kind_met
 from daskheat.core.rechunk import in_one_chunk, rechunk_exactly
 from daskheat.decomposition._leading import SOLVERS, data_scales, leading_modes, noise_floor
-from daskheat.linalg._matmul.api import matmul
+from daskheat.linalg._matmul import matmul
 from daskheat.linalg._matrix.batches import with_chunks
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.signs import phases_of
-from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
+from daskheat.linalg._matrix.operands import adjoint, as_matrices, tile_budget, working_dtype
 from daskheat.linalg._matrix.signs import deciding_entries
 
 # Rows of unit norm count as dependent if their least singular value is below this.

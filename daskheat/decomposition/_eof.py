@@ -33,13 +33,12 @@ from daskheat.decomposition._moments import ColumnMoments, StripMoments, strip_m
 from daskheat.decomposition._projection import project
 from daskheat.indexing.cuts import ceil_div, nearly_even, spans, subdivide
 from daskheat.linalg._matrix.batches import with_chunks
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.signs import tie_margins
-from daskheat.linalg._matrix.operands import working_dtype
+from daskheat.linalg._matrix.operands import tile_budget, working_dtype
 from daskheat.linalg._matrix.plan import joined_tiles
-from daskheat.linalg._matrix.regions import Regions
 from daskheat.linalg._matrix.signs import signed_rows
+from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
 
 # Two strips for each thread let one be sent while the other is worked on.

@@ -17,10 +17,10 @@ from daskheat.backends.reductions import reduce_along, squared_norms
 from daskheat.core.adapter import Array, Results, TaskRef, meta_like, reduce_axes
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.indexing.cuts import Sizes, spans
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
+from daskheat.linalg._matrix.operands import tile_budget
 from daskheat.linalg._matrix.plan import joined_tiles
-from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
 
 # One task merges the moments of this many tiles.

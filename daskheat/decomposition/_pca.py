@@ -28,11 +28,10 @@ from daskheat.decomposition._moments import join_columns, strip_moments
 from daskheat.decomposition._projection import project, project_rows
 from daskheat.decomposition._scatter import Scatter, merged, scatter_of
 from daskheat.linalg._krylov.plan import Iteration, block_width
-from daskheat.linalg._matmul.api import matmul
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matmul import matmul
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.signs import signed_columns, tie_margins
-from daskheat.linalg._matrix.operands import as_matrices, working_dtype
+from daskheat.linalg._matrix.operands import as_matrices, tile_budget, working_dtype
 
 # The variance left out is the total minus that found. Below this many epsilons of the total, the
 # difference has too few digits, and another pass measures it.

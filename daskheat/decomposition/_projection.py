@@ -12,11 +12,11 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, inline, meta_like
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.indexing.cuts import merge, spans, subdivide
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import zeros
+from daskheat.linalg._matrix.operands import tile_budget
 from daskheat.linalg._matrix.plan import cut_to_fit
-from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
 
 # A centred slab of this many cells stays in the cache until it is multiplied.

@@ -21,10 +21,10 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, Results
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.indexing.cuts import ceil_div, merge, spans, subdivide
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
-from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.operands import tile_budget
+from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._qr.kernels.cholesky_qr import is_in_range, preconditioned_r
 from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_arity

@@ -1,16 +1,16 @@
 """Dense linear algebra on any chunking, with NumPy's conventions."""
 
-from daskheat.linalg._cholesky.api import CholeskyFactorization, cholesky, cholesky_factor
+from daskheat.linalg._cholesky import CholeskyFactorization, cholesky, cholesky_factor
 from daskheat.linalg._eigh import eigh, eigvalsh
 from daskheat.linalg._lstsq import lstsq
 from daskheat.linalg._lu.api import LUFactorization, det, inv, lu_factor, slogdet, solve
-from daskheat.linalg._matmul.api import gram, matmul
+from daskheat.linalg._matmul import gram, matmul
 from daskheat.linalg._polar.api import polar
 from daskheat.linalg._qr.api import qr, qr_factor
 from daskheat.linalg._qr.graph.caqr import QRFactorization
 from daskheat.linalg._regress.api import regress
 from daskheat.linalg._svd import svd
-from daskheat.linalg._triangular.api import solve_triangular
+from daskheat.linalg._triangular import solve_triangular
 
 __all__ = [
     "CholeskyFactorization",

@@ -33,13 +33,12 @@ from daskheat.core.loops import loop_arrays, wait_for
 from daskheat.core.rechunk import empty_array, in_one_chunk
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
-from daskheat.linalg._matmul.api import matmul
+from daskheat.linalg._matmul import matmul
 from daskheat.linalg._matrix.batches import map_stacks
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import ascending_margins, tie_margins
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy, zeros
-from daskheat.linalg._matrix.operands import adjoint
+from daskheat.linalg._matrix.operands import adjoint, tile_budget
 from daskheat.linalg._matrix.signs import signed_rows
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._polar.qdwh import polar_of_triangle, qdwh

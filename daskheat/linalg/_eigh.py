@@ -20,12 +20,17 @@ from daskheat.linalg._krylov.api import (
     other_methods,
 )
 from daskheat.linalg._krylov.plan import Iteration
-from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._matmul import hermitian
 from daskheat.linalg._matrix.batches import in_chunks, map_stacks
-from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import ascending_margins, signed_columns
-from daskheat.linalg._matrix.operands import as_square, in_precision, working_dtype
+from daskheat.linalg._matrix.operands import (
+    as_square,
+    in_precision,
+    require_one_task,
+    tile_budget,
+    working_dtype,
+)
 from daskheat.linalg._matrix.plan import own_axis
 
 # A task holds the matrix and LAPACK's copy of it.

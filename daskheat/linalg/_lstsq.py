@@ -25,10 +25,14 @@ from daskheat.core.tasks import after
 from daskheat.indexing.cuts import merge, regroup, spans, subdivide
 from daskheat.linalg._matrix import operands
 from daskheat.linalg._matrix.batches import with_chunks
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, column_major_copy, read_tile
-from daskheat.linalg._matrix.operands import as_matrices, without_thin_chunks, working_dtype
+from daskheat.linalg._matrix.operands import (
+    as_matrices,
+    tile_budget,
+    without_thin_chunks,
+    working_dtype,
+)
 from daskheat.linalg._matrix.plan import tile_elements, within_limit
 from daskheat.linalg._matrix.strips import Strip
 from daskheat.linalg._matrix.sums import add_up

@@ -24,10 +24,16 @@ from daskheat.indexing.budget import Budget
 from daskheat.linalg._divide import divide_svd
 from daskheat.linalg._krylov.api import as_iteration, direct_dtype, leading_triplets, other_methods
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
-from daskheat.linalg._matrix.budgets import require_one_task, tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import signed_pairs, tie_margins
-from daskheat.linalg._matrix.operands import adjoint, as_matrices, in_precision, working_dtype
+from daskheat.linalg._matrix.operands import (
+    adjoint,
+    as_matrices,
+    in_precision,
+    require_one_task,
+    tile_budget,
+    working_dtype,
+)
 from daskheat.linalg._matrix.plan import own_axis
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply

@@ -15,7 +15,7 @@ import daskheat.xarray
 from daskheat import linalg
 from daskheat.backends import cuda
 from daskheat.backends.reductions import first_true, reduce_along
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.operands import tile_budget
 from daskheat.linalg._polar.tiles import largest_leaf
 from tests.support.devices import STANDIN
 from tests.support.replay import recording

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from daskheat import linalg
 from daskheat.indexing.cuts import edges, is_regular
-from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._matmul import hermitian
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import budgets, chunk_size
 from tests.support.spies import labels_of

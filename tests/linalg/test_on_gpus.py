@@ -11,7 +11,7 @@ import daskheat as dh
 from daskheat import linalg
 from daskheat.backends.stacks import order_after_swaps
 from daskheat.core.workers import gpu_memory
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.operands import tile_budget
 from tests.support.counting import counting
 from tests.support.devices import STANDIN
 from tests.support.fake_gpu import fake_gpu

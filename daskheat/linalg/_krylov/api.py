@@ -20,9 +20,8 @@ from daskheat.linalg._krylov.graph import Operand, Pass, multiply
 from daskheat.linalg._krylov.kernels.lanczos import NotConverged, RitzPairs, lanczos
 from daskheat.linalg._krylov.kernels.passes import Block
 from daskheat.linalg._krylov.plan import Iteration, Problem, basis_width
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.signs import signed_columns, signed_pairs, tie_margins
-from daskheat.linalg._matrix.operands import working_dtype
+from daskheat.linalg._matrix.operands import tile_budget, working_dtype
 from daskheat.linalg._qr.graph.tsqr import TSQR
 
 # Passes that are not needed cost nothing, so the default allows for a flat spectrum.

@@ -22,10 +22,10 @@ from daskheat.indexing.trees import reduce_tree
 from daskheat.linalg._krylov.kernels import passes
 from daskheat.linalg._krylov.kernels.passes import Block, Share
 from daskheat.linalg._krylov.plan import Problem, tall_tiles, triangle_tiles
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import cast
-from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.operands import tile_budget
+from daskheat.linalg._matrix.strips import Regions
 
 # One task adds up at most this many shares of a product.
 _FAN_IN = 8

@@ -24,7 +24,6 @@ from daskheat.linalg._matrix.batches import (
     map_matrices,
     map_stacks,
 )
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.factorizations import (
     SlogdetResult,
     as_one_square,
@@ -32,7 +31,7 @@ from daskheat.linalg._matrix.factorizations import (
     empty_slogdet,
 )
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.operands import as_square, as_system, working_dtype
+from daskheat.linalg._matrix.operands import as_square, as_system, tile_budget, working_dtype
 from daskheat.linalg._matrix.schedule import NARROWEST_PANEL
 
 __all__ = ["LUFactorization", "det", "inv", "lu_factor", "slogdet", "solve"]

@@ -1,4 +1,4 @@
-"""The tiles of an LU factorization and of a pass over its matrix, and what the checks may cost."""
+"""The tiles of an LU factorization, and what the checks may cost."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,26 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from daskheat.indexing.budget import BLOCKS_A_TASK, Budget
-from daskheat.indexing.cuts import (
-    Chunks,
-    Sizes,
-    balanced,
-    ceil_div,
-    merge,
-    regroup,
-    spans,
-    subdivide,
-)
-from daskheat.linalg._matrix.schedule import NARROWEST_PANEL, joined_cells, panel_tiles
+from daskheat.indexing.cuts import Chunks, Sizes, balanced, ceil_div, regroup, spans
+from daskheat.linalg._matrix.schedule import NARROWEST_PANEL, panel_tiles
 
 # A strip travels with the magnitudes, the diagonal and the pivots, which count as columns.
 _EXTRA_COLUMNS = 4
 # Beyond this many pieces of chunks, a task for each would swamp the scheduler.
 _MOST_CUTS = 2**15
-# A product with the matrix takes this many tiles, so that threads can share it.
-_PRODUCT_TILES = 4
-# A tile of fewer elements is not worth a task.
-_FEWEST_ELEMENTS = 2**19
 # Balancing sees all entries of a matrix of this many.
 _BALANCED_ENTRIES = 2**20
 # Of a larger matrix it sees this many a column.
@@ -67,19 +54,6 @@ def plan_elimination(chunks: Chunks, budget: Budget) -> Elimination:
     column = ceil_div(max(chunks[1]), max(widths))
     cuts = len(chunks[0]) * len(widths) <= _MOST_CUTS or column > BLOCKS_A_TASK // 4
     return Elimination(heights, widths, cuts, 1 if cuts and column >= 4 else column)
-
-
-def product_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
-    """Return the cuts for a product with the matrix: whole chunks, joined into tall tiles.
-
-    >>> product_tiles(((3, 3, 3), (2, 0, 7)), Budget(42))
-    ((6, 3), (2, 7))
-    """
-    elements = min(budget.cells, max(_FEWEST_ELEMENTS, sum(chunks[0]) ** 2 // _PRODUCT_TILES))
-    elements = budget.cells if budget.on_gpu else min(elements, joined_cells(budget))
-    columns = subdivide(chunks[1], budget.cells)
-    rows = merge(subdivide(chunks[0], budget.cells // max(columns)), elements // max(columns))
-    return rows, merge(columns, elements // max(rows))
 
 
 def checks_every_column(size: int, columns: int, dtype: np.dtype) -> bool:

@@ -1,14 +1,27 @@
-"""Checks and dtypes of the arguments of the linear algebra functions."""
+"""Checks, dtypes and budgets of the operands of the linear algebra functions."""
 
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array
+from daskheat.backends.chunks import on_host
+from daskheat.backends.cuda import require_solvable
+from daskheat.core.adapter import Array, chunk_size_limit, meta_of
 from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
+from daskheat.core.graph import budget_of
 from daskheat.core.rechunk import rechunk_exactly
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.core.workers import current_workers, gpu_memory, is_on_gpu, require_room
+from daskheat.indexing.budget import BLOCKS_A_TASK, Budget
 from daskheat.linalg._matrix.plan import thickened
+
+# CuPy's pool and the libraries' workspaces take the rest of a GPU's memory.
+_USABLE_SHARE = 0.75
+# A GPU holds the tiles of at least this many tasks, so that others can arrive while one runs.
+_TASKS_A_GPU = 4
+# cuSOLVER counts cells and workspaces in 32 bits. This leaves room even in single precision.
+_LARGEST_TILE = 6 * 2**30
+# A smaller ``array.chunk-size`` than this default is the user's choice, and limits tiles too.
+_DASKS_CHUNK_SIZE = 2**27
 
 
 def as_matrices(a: Any, name: str = "a", *, batch: bool = True) -> Array:
@@ -84,3 +97,33 @@ def adjoint(a: Array) -> Array:
     """Return the conjugate transpose of a matrix, `without_thin_chunks`."""
     a = without_thin_chunks(a)
     return a.T.conj() if a.dtype.kind == "c" else a.T
+
+
+def tile_budget(dtype: np.dtype, *arrays: Array) -> Budget:
+    """Return `budget_of`, or for CuPy chunks tiles that suit a GPU's memory.
+
+    A matrix that fits one GPU is one tile, unless there are others to share the work. An
+    ``array.chunk-size`` below Dask's default holds for GPUs too.
+    """
+    budget = budget_of(dtype, *arrays)
+    if on_host(meta_of(arrays[0])):
+        return budget
+    workers = current_workers()
+    gpus = workers.processes
+    usable = _USABLE_SHARE * gpu_memory()
+    nbytes = budget.nbytes
+    if chunk_size_limit() >= _DASKS_CHUNK_SIZE:
+        whole = sum(x.size for x in arrays) * dtype.itemsize  # NaN if a size is unknown
+        fits_one = gpus == 1 and whole * BLOCKS_A_TASK <= usable
+        tasks = 1 if fits_one else max(_TASKS_A_GPU, workers.threads_each)
+        nbytes = max(nbytes, min(_LARGEST_TILE, int(usable / tasks / BLOCKS_A_TASK)))
+    return Budget(nbytes, budget.itemsize, usable, gpus, result_bytes=budget.nbytes)
+
+
+def require_one_task(
+    a: Array, routine: str, side: int, nbytes: float, work: str, remedy: str
+) -> None:
+    """Refuse a decomposition in one task that is too large for cuSOLVER, or for a worker."""
+    if is_on_gpu(a):
+        require_solvable(routine, side, remedy)
+    require_room(nbytes, work, remedy, like=a)

@@ -48,6 +48,8 @@ _RUN_DEPTH = 2048
 _LONGEST_RUN = 8
 # It applies more, if a tile would otherwise need more tasks than this.
 _TASKS_A_TILE = 48
+# A pass over a matrix takes this many tiles, so that threads can share it.
+_TILES_A_PASS = 4
 # A task of fewer multiplications costs more to schedule than to run.
 _FEWEST_PRODUCTS = 2**26
 # So does a task that reads fewer cells.
@@ -136,12 +138,25 @@ def owned_sides(shape: Sequence[int]) -> Sequence[int] | None:
     return shape if shape[1] >= NARROWEST_PANEL else None
 
 
-def joined_cells(budget: Budget) -> int:
+def _joined_cells(budget: Budget) -> int:
     """Return the most cells that a task should read from several results, for little arithmetic.
 
     On a cluster those would have to travel to meet, which costs more than a task for each.
     """
     return budget.limit if isinf(budget.room) else min(budget.cells, _FEWEST_CELLS)
+
+
+def pass_tiles(chunks: Chunks, budget: Budget) -> tuple[Sizes, Sizes]:
+    """Return the cuts for one quick pass over a matrix: whole chunks, joined into tall tiles.
+
+    >>> pass_tiles(((3, 3, 3), (2, 0, 7)), Budget(42))
+    ((6, 3), (2, 7))
+    """
+    shared = max(_FEWEST_CELLS // 2, sum(chunks[0]) * sum(chunks[1]) // _TILES_A_PASS)
+    cells = budget.cells if budget.on_gpu else min(budget.cells, shared, _joined_cells(budget))
+    columns = subdivide(chunks[1], budget.cells)
+    rows = merge(subdivide(chunks[0], budget.cells // max(columns)), cells // max(columns))
+    return rows, merge(columns, cells // max(rows))
 
 
 def update_runs(
@@ -160,7 +175,7 @@ def update_runs(
     longest = max(2, min(_LONGEST_RUN, _RUN_DEPTH // depth), len(reads) // _TASKS_A_TILE)
     if tile * _FEW_COLUMNS <= max(reads, default=0):
         # The updates of so thin a tile take no longer than reading their operands.
-        most, longest = min(most, joined_cells(budget)), len(reads)
+        most, longest = min(most, _joined_cells(budget)), len(reads)
     runs, cells = [range(0)], 0
     for k, size in enumerate(reads):
         is_full = len(runs[-1]) >= longest or cells + size > most
@@ -186,7 +201,7 @@ class ProductTiles(NamedTuple):
         return (sum(self.rows), sum(self.columns)) if shares_both else None
 
 
-def _joined(sizes: Sizes, wanted: int, worth_a_task: int) -> Sizes:
+def _near(sizes: Sizes, wanted: int, worth_a_task: int) -> Sizes:
     """Return sizes near ``wanted``. Chunks that are large enough are not joined, to save a copy."""
     pieces = subdivide(sizes, max(1, wanted))
     enough = min(max(_WIDE_ENOUGH, wanted // 2), max(worth_a_task, 2 * _WIDE_ENOUGH))
@@ -215,8 +230,8 @@ def product_tiles(a: Chunks, b: Chunks, budget: Budget) -> ProductTiles:
             height = ceil_div(height, 2)
         else:
             width = ceil_div(width, 2)
-    rows = _joined(a[0], height, ceil_div(_FEWEST_CELLS, k + width))
-    columns = _joined(b[1], width, ceil_div(_FEWEST_CELLS, k + height))
+    rows = _near(a[0], height, ceil_div(_FEWEST_CELLS, k + width))
+    columns = _near(b[1], width, ceil_div(_FEWEST_CELLS, k + height))
     # A task fetches a whole chunk unless it needs less than a quarter of it.
     fetched = sum(
         max(tile, max(own) if 4 * tile > max(own) else 0)

@@ -1,4 +1,4 @@
-"""Keeping track, while a graph is built, of which task holds which rows of a matrix."""
+"""Keeping track, while a graph is built, of which task holds which part of a matrix."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskheat.backends.chunks import Chunk
-from daskheat.core.adapter import Array, TaskRef, block_of, chunk_size_limit
+from daskheat.core.adapter import Array, TaskRef, block_of, chunk_size_limit, inline
 from daskheat.core.graph import Graph, Read
 from daskheat.indexing.cuts import Chunks, Sizes, edges, spans
-from daskheat.indexing.pieces import cover
+from daskheat.indexing.pieces import Piece, boxes, cover
+from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, build_tile, zeros
 
 # A block of a result that spans at most this many strips fetches their tiles whole, to save a copy.
@@ -185,3 +186,25 @@ def emit_matrix(
     """Return the matrix that ``strips`` now hold, in ``chunks``."""
     add_blocks(graph, label, strips, chunks, meta, build)
     return graph.array(label, chunks, meta)
+
+
+class Regions:
+    """Reads the matrix ``x`` in ``dtype``. For ``label``, see `Graph.read`."""
+
+    def __init__(self, graph: Graph, x: Array, dtype: np.dtype, label: str | None = None) -> None:
+        self._graph, self._x, self._dtype, self._label = graph, x, dtype, label
+        self._bounds = [edges(sizes) for sizes in x.chunks]
+
+    def read(self, rows: range | int, columns: range) -> Any:
+        """Return the argument for a task. Rows of unknown count go by their chunk's number."""
+        x, across = self._x, cover(self._bounds[1], columns.start, columns.stop)
+        if isinstance(rows, range):
+            down = cover(self._bounds[0], rows.start, rows.stop)
+        else:
+            down = [Piece(rows, slice(None), slice(None))]
+        reads = []
+        for (i, j), source, target in boxes([down, across]):
+            height = 1 if math.isnan(x.chunks[0][i]) else x.chunks[0][i]
+            reads.append((block_of(x, i, j), source, target, height * x.chunks[1][j]))
+        placements, refs = self._graph.read(self._label, reads, x.dtype.itemsize)
+        return inline(Region.of, self._dtype, len(across), [x for x, _ in placements], *refs)

@@ -11,12 +11,10 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks
-from daskheat.linalg._matmul.api import gram, matmul
-from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._matmul import gram, hermitian, matmul
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
-from daskheat.linalg._matrix.operands import adjoint, as_matrices, working_dtype
+from daskheat.linalg._matrix.operands import adjoint, as_matrices, tile_budget, working_dtype
 from daskheat.linalg._matrix.plan import r_chunks, within_limit
 from daskheat.linalg._polar.qdwh import polar_of_triangle
 from daskheat.linalg._polar.tiles import in_tiles, largest_leaf, normalized, not_finite, scaled_back

@@ -23,13 +23,12 @@ from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import Array, compute_together, persist_together
 from daskheat.core.loops import loop_arrays
 from daskheat.core.rechunk import rechunk_exactly
-from daskheat.linalg._cholesky.api import cholesky
-from daskheat.linalg._matmul.api import gram, matmul
-from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._cholesky import cholesky
+from daskheat.linalg._matmul import gram, hermitian, matmul
 from daskheat.linalg._matrix.operands import adjoint
 from daskheat.linalg._polar import tiles
 from daskheat.linalg._polar.tiles import combine, from_lower, map_tiles, norm_of
-from daskheat.linalg._triangular.api import solve_triangular
+from daskheat.linalg._triangular import solve_triangular
 
 # The cap on the weight a grows with the side n, as the rounding errors of any method do.
 _CAP_PER_ROW = 1 / 8

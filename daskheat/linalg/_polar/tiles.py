@@ -18,7 +18,7 @@ from daskheat.core.graph import Graph
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Sizes, nearly_even
-from daskheat.linalg._matmul.graph import hermitian
+from daskheat.linalg._matmul import hermitian
 from daskheat.linalg._matrix.kernels.noise import noise
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import column_major_copy

@@ -17,8 +17,7 @@ from daskheat.linalg._matrix.batches import (
     map_stacks,
     with_chunks,
 )
-from daskheat.linalg._matrix.budgets import tile_budget
-from daskheat.linalg._matrix.operands import as_matrices, working_dtype
+from daskheat.linalg._matrix.operands import as_matrices, tile_budget, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks
 from daskheat.linalg._qr.graph.caqr import QRFactorization, factorize, form_q, padded_r
 from daskheat.linalg._qr.graph.tsqr import TSQR

@@ -28,7 +28,7 @@ from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdiv
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import cut_to_fit, tile_elements
-from daskheat.linalg._matrix.regions import Regions
+from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._regress import kernels
 from daskheat.linalg._regress.kernels import Model

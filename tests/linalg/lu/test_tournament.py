@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import daskheat as dh
 from daskheat.linalg._lu.graph.factors import factorize
 from daskheat.linalg._lu.graph.tiled import lazy
-from daskheat.linalg._matrix.budgets import tile_budget
+from daskheat.linalg._matrix.operands import tile_budget
 from tests.linalg.lu.test_systems import assert_solves, kahan, multiple_shooting, wilkinson
 from tests.linalg.test_kept_factors import badly_scaled
 from tests.support.graphs import largest_result

@@ -21,7 +21,7 @@ from daskheat.decomposition._eof import transform
 from daskheat.display.cards import eof_card
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
 from daskheat.interop.xarray.labels import coords_on, gathered, labelled, stacking_of
-from daskheat.linalg._matmul.api import matmul
+from daskheat.linalg._matmul import matmul
 
 
 def _named(array: xr.DataArray, name: str) -> xr.DataArray:

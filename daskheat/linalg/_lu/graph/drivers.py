@@ -23,10 +23,9 @@ from daskheat.linalg._lu.kernels import determinants, stacks, systems
 from daskheat.linalg._lu.kernels.checks import PROBES, Estimate
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, in_double
 from daskheat.linalg._lu.plan import checks_every_column
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import build_tile, identity_columns
-from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
+from daskheat.linalg._matrix.operands import tile_budget, without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.schedule import NARROWEST_PANEL, strip_widths
 from daskheat.linalg._matrix.strips import Strip
 

@@ -26,8 +26,9 @@ from daskheat.linalg._lu.graph.factors import PanelLU, factorize, quietly
 from daskheat.linalg._lu.kernels.checks import PROBES, Estimate, close_estimate, rough_estimate
 from daskheat.linalg._lu.kernels.products import Tile, add_products
 from daskheat.linalg._lu.kernels.scaling import Scaling, balance, in_double, tile_entries
-from daskheat.linalg._lu.plan import entries_to_balance, plan_elimination, product_tiles, shuffled
+from daskheat.linalg._lu.plan import entries_to_balance, plan_elimination, shuffled
 from daskheat.linalg._matrix.kernels.tiles import build_tile
+from daskheat.linalg._matrix.schedule import pass_tiles
 from daskheat.linalg._matrix.strips import Strip
 
 # Moving this many bytes to one worker costs less than the tasks that would leave them in place.
@@ -69,7 +70,7 @@ class TiledLU(PanelLU):
     @cached_property
     def _tiles(self) -> list[tuple[Any, ...]]:
         """Each `Tile` of a pass over the matrix, followed by its chunks."""
-        rows, columns = product_tiles(self.a.chunks, self.budget)
+        rows, columns = pass_tiles(self.a.chunks, self.budget)
         found = []
         for strip in Strip.of(Graph([self.a]), "lu", [self.a], columns, self.dtype):
             across = slice(strip.columns.start, strip.columns.stop)

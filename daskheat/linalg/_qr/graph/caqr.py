@@ -30,7 +30,6 @@ from daskheat.core.kinds import in_kind, keeps_kind, note_kind
 from daskheat.display.cards import qr_card
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, cut_evenly, spans
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.tiles import (
     build_tile,
     copy_tile,
@@ -38,19 +37,12 @@ from daskheat.linalg._matrix.kernels.tiles import (
     join_columns,
     read_tile,
 )
-from daskheat.linalg._matrix.operands import without_thin_chunks, working_dtype
+from daskheat.linalg._matrix.operands import tile_budget, without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.plan import own_axis, r_chunks, within_limit
 from daskheat.linalg._matrix.schedule import owned_sides, strip_widths
 from daskheat.linalg._matrix.strips import Strip, add_blocks, emit_matrix
 from daskheat.linalg._qr.kernels import householder
-from daskheat.linalg._qr.plan import (
-    QRPanel,
-    Update,
-    leading_rows,
-    panels,
-    qr_tiles,
-    updates,
-)
+from daskheat.linalg._qr.plan import QRPanel, Update, leading_rows, panels, qr_tiles, updates
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,8 +17,8 @@ from daskheat.core.adapter import Array, TaskRef, block_of, inline, meta_like
 from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import Sizes, spans
 from daskheat.indexing.trees import reduce_tree
-from daskheat.linalg._matrix.budgets import tile_budget
 from daskheat.linalg._matrix.kernels.tiles import join_columns, read_tile
+from daskheat.linalg._matrix.operands import tile_budget
 from daskheat.linalg._matrix.strips import Strip, emit_matrix
 from daskheat.linalg._qr.kernels import tsqr as kernels
 from daskheat.linalg._qr.plan import tsqr_arity, tsqr_rows

@@ -1,1 +1,0 @@
-"""`cholesky` and `cholesky_factor`."""

@@ -140,12 +140,14 @@ class Graph:
     ) -> TaskRef:
         """Like `add`, for a `TileTask`, which keeps its key and its dependencies as they are.
 
-        If the graph's matrix is ``owned``, the task runs on the owner of the ``tile``.
+        If the graph's matrix is ``owned``, the task runs on the owner of the ``tile``, or on the
+        worker with that address.
         """
         key: Key = (self._name(label), *index)
         rank = len(self._tasks) if rank is None and self._ordered else rank
         turn = Turn(self._token, self._aspect, rank, tile) if self._aspect else None
-        self._tasks[key] = TileTask(key, func, *args, turn=turn, uses_files=self._uses_files)
+        uses_files = self._uses_files and not isinstance(tile, str)
+        self._tasks[key] = TileTask(key, func, *args, turn=turn, uses_files=uses_files)
         return TaskRef(key)
 
     def constant(self, label: str, value: Any, index: Sequence[int] = (0,)) -> TaskRef:

@@ -19,15 +19,26 @@ from daskheat.indexing.owners import CyclicGrid
 
 # A worker whose threads have all run other tasks for this long loses its tiles until they end.
 _BUSY_SECONDS = 2
+# The plugin looks this often for tasks that wait on such a worker.
+_WATCH_SECONDS = 1
 
 
 def _turn(task: TaskState) -> Turn | None:
     return task.run_spec.turn if isinstance(task.run_spec, TileTask) else None
 
 
+def _is_tiled_work(task: TaskState) -> bool:
+    """Tell whether a task has a turn, or has been put in order with those that have."""
+    return bool(_turn(task)) or len(task.priority or ()) > 3
+
+
 def _is_busy(worker: WorkerState) -> bool:
-    others = (x for x, seconds in worker.executing.items() if seconds > _BUSY_SECONDS)
-    return sum(not (_turn(x) or x in worker.long_running) for x in others) >= worker.nthreads
+    slow = (x for x, seconds in worker.executing.items() if seconds > _BUSY_SECONDS)
+    return sum(not (_is_tiled_work(x) or x in worker.long_running) for x in slow) >= worker.nthreads
+
+
+def _is_restricted(task: TaskState) -> bool:
+    return any([task.worker_restrictions, task.host_restrictions, task.resource_restrictions])
 
 
 class _Owner:
@@ -74,7 +85,8 @@ class TileScheduling(SchedulerPlugin):
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
-        self._next_place = 0
+        self._next_place, self._is_watching = 0, False
+        self._paused: set[WorkerState] = set()
         self._places = lru_cache(1)(self._list_places)
 
     def _list_places(self) -> list[WorkerState]:
@@ -91,11 +103,13 @@ class TileScheduling(SchedulerPlugin):
         new = [task for task in known if task.state == "released" and task.priority]
         if not any(map(_turn, new)):
             return
+        if not self._is_watching:
+            self._is_watching = True
+            self._unblock()
         _put_in_order(new)
         graphs: dict[Any, dict[Tile, list[TaskState]]] = defaultdict(lambda: defaultdict(list))
         for task in sorted(new, key=attrgetter("priority")):
-            chosen = task.worker_restrictions, task.host_restrictions, task.resource_restrictions
-            if not (turn := _turn(task)) or not turn.tile or any(chosen):
+            if not (turn := _turn(task)) or not turn.tile or _is_restricted(task):
                 continue
             if isinstance(turn.tile, str):
                 self._restrict([task], partial(scheduler.workers.get, turn.tile))
@@ -120,6 +134,24 @@ class TileScheduling(SchedulerPlugin):
             return None
         owner = places[(first + grid.owner(tile, len(places))) % len(places)]
         return None if _is_busy(owner) else owner
+
+    def _unblock(self) -> None:
+        """Take back the tasks that wait on a busy worker, or on one that has stayed paused.
+
+        Dask would not let another worker steal a quick task, and all tiles may be waiting for one.
+        """
+        scheduler, before = self.scheduler, self._paused
+        if scheduler.status.name == "running":
+            scheduler.loop.call_later(_WATCH_SECONDS, self._unblock)
+        self._paused = set(scheduler.workers.values()) - scheduler.running
+        for worker in {*filter(_is_busy, scheduler.running), *before & self._paused}:
+            for task in worker.processing - worker.executing.keys() - worker.long_running:
+                if _is_tiled_work(task) and not _is_restricted(task):
+                    self._restrict([task], lambda: None)
+                owner: Any = task.worker_restrictions
+                others = set(owner) if isinstance(owner, _Owner) else set()
+                if others and worker.address not in others:
+                    scheduler.transitions({task.key: "released"}, f"daskheat-{task.run_id}")
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         """Lay the grid anew."""

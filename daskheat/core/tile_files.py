@@ -107,8 +107,9 @@ def _mapped(path: str, identity: Any, key: Any, shape: Any, dtype: np.dtype, ord
 
 
 def _replaced(func: Callable[[Any], Any], value: Any) -> Any:
-    """Return ``value`` with ``func`` applied to its large NumPy arrays, also in named tuples."""
-    if isinstance(value, tuple) and hasattr(value, "_make"):
+    """Return ``value`` with ``func`` applied to its large NumPy arrays, also in our own tuples."""
+    # Another package's named tuple may have attributes, or a constructor, of its own.
+    if hasattr(type(value), "_make") and type(value).__module__.startswith("daskheat."):
         return value._make(_replaced(func, member) for member in value)
     is_large = type(value) is np.ndarray and value.nbytes >= _FEWEST_BYTES
     # Dask stores a broadcast array without its repeats.
@@ -132,10 +133,10 @@ class TileFiles:
         """Let the result and the inputs of the running task lie in files."""
         worker = get_worker()
         with cls._lock:
-            if "daskheat" not in worker.extensions:
-                worker.extensions["daskheat"] = cls(worker)
+            if "daskheat_files" not in vars(worker):
+                vars(worker)["daskheat_files"] = cls(worker)
         inputs = map(worker.state.tasks.get, task.run_spec.dependencies)
-        worker.extensions["daskheat"].admitted.update(filter(None, [task, *inputs]))
+        vars(worker)["daskheat_files"].admitted.update(filter(None, [task, *inputs]))
 
     def __init__(self, worker: Worker) -> None:
         self.admitted: weakref.WeakSet[Any] = weakref.WeakSet()

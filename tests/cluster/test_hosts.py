@@ -37,7 +37,7 @@ def freeze(i):
     replace(i)
 
 def neighbours(dask_worker):
-    return dask_worker.extensions["daskheat"]._neighbours
+    return dask_worker.daskheat_files._neighbours
 
 def retire(i):
     client.retire_workers([x for x, pid in pids.items() if pid == workers[i].pid])

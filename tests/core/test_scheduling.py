@@ -120,16 +120,30 @@ def test_a_scheduler_without_the_plugin_gives_the_same_answer(four):
     assert_is_qr(A, *da.compute(*dh.linalg.qr(da.from_array(A, 16))))
 
 
-def test_a_worker_that_is_busy_with_other_work_holds_nothing_up(four, monkeypatch):
+def test_tasks_leave_a_worker_that_became_busy_after_it_got_them(four, monkeypatch):
     client, _ = four
-    monkeypatch.setattr(scheduling, "_BUSY_SECONDS", 0.1)
+    monkeypatch.setattr(scheduling, "_BUSY_SECONDS", 1)
+    client.sync(client.cluster.scheduler.extensions["stealing"].stop)
+    a = client.persist(da.from_array(A, 16) + 0)
+    wait(a)
     blocked = client.submit(Event("go").wait, workers=[min(client.nthreads())])
     try:
-        result = client.compute(CALLS["solve"](da.from_array(A, 16)))
-        np.testing.assert_allclose(result.result(60), np.linalg.solve(A, np.ones(96)))
+        r = client.compute(CALLS["qr"](a)).result(60)
     finally:
         Event("go").set()
     wait(blocked)
+    np.testing.assert_allclose(r.T @ r, A.T @ A, atol=1e-10)
+
+
+def test_a_long_inner_axis_streams_in_dasks_order():
+    def is_ordered(x):
+        turns = [getattr(task, "turn", None) for task in x.dask.values()]
+        return any(turn and turn.rank is not None for turn in turns)
+
+    for rows, expected in [(256, True), (3200, False)]:
+        a = da.ones((rows, 256), chunks=128)
+        with chunk_size("128KiB"):
+            assert is_ordered(dh.linalg.gram(a)) == is_ordered(dh.linalg.qr(a, "r")) == expected
 
 
 def test_owners_follow_workers_that_join_and_leave(four):

@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import dask
 import dask.array as da
@@ -123,6 +124,23 @@ def test_other_data_is_left_to_dask(workers, folder):
     assert (other @ other).sum().compute() > 0
     workers.run(spill_all)
     assert not unnamed_files(folder)
+
+
+class Fit(NamedTuple("Fit", [("values", np.ndarray)])):
+    units = None
+
+
+def fit():
+    found = Fit(np.ones(2**18))
+    found.units = "m/s"
+    return found
+
+
+def test_the_users_named_tuples_travel_as_they_are(workers):
+    kept_qr()
+    one, other = workers.nthreads()
+    made = workers.submit(fit, workers=[one])
+    assert workers.submit(getattr, made, "units", workers=[other]).result(30) == "m/s"
 
 
 def plus_one_in_place(chunk):

@@ -196,9 +196,13 @@ class ProductTiles(NamedTuple):
 
     @property
     def owned(self) -> tuple[int, int] | None:
-        """The result's shape, if its tiles need owners and not the place of an operand."""
+        """The result's shape, if its tiles need owners.
+
+        They do not if an operand's tile is read only once, or if the operands can stream past them.
+        """
+        shape = sum(self.rows), sum(self.columns)
         shares_both = len(self.rows) > 1 and len(self.columns) > 1 and not self.in_parallel
-        return (sum(self.rows), sum(self.columns)) if shares_both else None
+        return shape if shares_both and 0 < sum(self.runs) <= _LONG_INNER * max(shape) else None
 
 
 def _near(sizes: Sizes, wanted: int, worth_a_task: int) -> Sizes:

@@ -162,7 +162,7 @@ class PanelLU:
             down, up = (panels.backward_adjoint, self.uppers), (panels.forward_adjoint, self.lowers)
         sweeps = [(*down, run) for run in self.runs(down[1])]
         sweeps += [(*up, run[::-1]) for run in reversed(self.runs(up[1]))]
-        graph, x = Graph([b, self.lowers, self.uppers], label, adjoint), block_of(b, 0)
+        graph, x = Graph([b, self.lowers, self.uppers], label, adjoint, self.width), block_of(b, 0)
         # The indices count down to 0, which is the result.
         for i, (step, factor, run) in enumerate(sweeps, 1 - len(sweeps)):
             blocks = (block_of(factor, k) for k in run)
@@ -170,7 +170,7 @@ class PanelLU:
         return graph.results(label, 1)
 
     def column_peaks(self) -> list[Results]:
-        graph = Graph([self.uppers], "lu-growth")
+        graph = Graph([self.uppers], "lu-growth", self.width)
         for i, run in enumerate(runs := self.runs(self.uppers)):
             blocks = (block_of(self.uppers, k) for k in run)
             graph.add("lu-growth", (i,), quietly, panels.column_peaks, len(self.a), *blocks)

@@ -44,6 +44,9 @@ from daskheat.linalg._matrix.strips import Strip, add_blocks, emit_matrix
 from daskheat.linalg._qr.kernels import householder
 from daskheat.linalg._qr.plan import QRPanel, Update, leading_rows, panels, qr_tiles, updates
 
+# A matrix is tall if it has more than this many rows for each column.
+_TALL = 4
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QRFactorization:
@@ -200,7 +203,8 @@ def factorize(
     tiles = tiles or qr_tiles(a.chunks[0], n, budget)
     plan = panels(*tiles, budget)
     layout = a.chunks, tiles, budget, on_tiles, whole_r, explicit
-    graph = Graph([source], "qr", layout, owned=a.shape)
+    # Dask's own order goes down the rows, and so lets go of a tall matrix's chunks much sooner.
+    graph = Graph([source], "qr", layout, owned=a.shape, ordered=m <= _TALL * n)
     strips = Strip.of(graph, "qr", [source], tiles[1], meta.dtype)
     reflector = partial(graph.ref, "qr-panel")
     update = _Updates(graph, "qr-update", reflector, plan, budget)

@@ -167,12 +167,14 @@ def update_runs(
     An update takes ``depth`` multiplications a cell. With ``lookahead`` the last one has a task
     of its own, so that the others need not wait for the newest panel.
 
-    >>> update_runs([9] * 6, 9, 512, Budget(99))
-    [range(0, 4), range(4, 6)]
+    >>> update_runs([9] * 10, 9, 512, Budget(99))
+    [range(0, 4), range(4, 8), range(8, 10)]
     """
     # Half of a task's room is left for the data that arrives meanwhile.
     most = budget.room / 2 / budget.itemsize - 2 * tile
     longest = max(2, min(_LONGEST_RUN, _RUN_DEPTH // depth), len(reads) // _TASKS_A_TILE)
+    # The first tiles take their updates one by one, so that a worker can start on each at once.
+    longest = min(longest, max(1, len(reads) // 2))
     if tile * _FEW_COLUMNS <= max(reads, default=0):
         # The updates of so thin a tile take no longer than reading their operands.
         most, longest = min(most, _joined_cells(budget)), len(reads)

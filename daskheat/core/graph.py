@@ -97,10 +97,11 @@ class Graph:
     ) -> None:
         self._inputs = list(inputs)
         known = [(x.name, x.chunks, x.dtype) if isinstance(x, Array) else x for x in self._inputs]
-        #: Whether most tiles have another owner than their neighbours, so that only the pieces
-        #: that are needed should travel.
-        self.is_spread = bool(owned) and current_workers().processes > 2
-        self._token = tokenize(known, self.is_spread, *parameters)
+        processes = current_workers().processes if owned else 1
+        #: Whether the tiles have several owners, and whether most have another than their
+        #: neighbours. The more they are spread, the more it pays to move only what is needed.
+        self.is_shared, self.is_spread = processes > 1, processes > 2
+        self._token = tokenize(known, self.is_shared, self.is_spread, *parameters)
         self._names: dict[str, str] = {}
         self._layers: Layers | None = None
         self._groups: Groups | None = None

@@ -1,7 +1,7 @@
 """Sharing out tiles among workers."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 # A grid of workers may give one of them this many times the work that the best grid would.
@@ -48,7 +48,11 @@ def grid_shape(grid: CyclicGrid, workers: int) -> tuple[int, int]:
     A panel goes to the q workers of each row of the grid, and a row of tiles to the p of a column.
     """
     m, n, aspect = grid
-    shapes = [(p, min(n, workers // p)) for p in range(min(m, workers), 0, -1)]
+    shapes = []
+    for p in range(min(m, workers), 0, -1):
+        # One column fewer may share out the work as well.
+        q = min(n, workers // p)
+        shapes.append((p, min(max(1, q - 1), q, key=partial(_largest_share, n))))
     loads = {(p, q): _largest_share(m, p) * _largest_share(n, q) for p, q in shapes}
     even = (shape for shape in shapes if loads[shape] <= _UNEVEN * min(loads.values()))
     return min(even, key=lambda shape: (aspect * shape[1] + shape[0], loads[shape]))

@@ -52,7 +52,8 @@ def plan_elimination(chunks: Chunks, budget: Budget) -> Elimination:
     rows = spans(balanced(len(widths), min(len(widths), ceil_div(size, height))))
     heights = tuple(sum(widths[run.start : run.stop]) for run in rows)
     column = ceil_div(max(chunks[1]), max(widths))
-    cuts = len(chunks[0]) * len(widths) <= _MOST_CUTS or column > BLOCKS_A_TASK // 4
+    chunks_fit = max(heights) * max(chunks[1]) * budget.itemsize <= budget.room / 4
+    cuts = len(chunks[0]) * len(widths) <= _MOST_CUTS or not chunks_fit
     return Elimination(heights, widths, cuts, 1 if cuts and column >= 4 else column)
 
 

@@ -65,8 +65,8 @@ def panel_tiles(m: int, n: int, budget: Budget) -> tuple[int, int]:
     """Return the height and the width of the tiles of an LU or a QR of an m by n matrix.
 
     Wide panels make the updates fast, but all work waits while one is factored. So for many threads
-    the panels get narrower, and are then cut into several tiles. The caller cuts those
-    further if they would not fit its tasks.
+    the panels get narrower, and are then cut into several tiles. The caller cuts those further if
+    they would not fit its tasks.
 
     >>> [panel_tiles(6144, 6144, Budget(2**27, 8, threads=count)) for count in (2, 8)]
     [(6144, 512), (6144, 256)]
@@ -77,10 +77,11 @@ def panel_tiles(m: int, n: int, budget: Budget) -> tuple[int, int]:
         return m, n
     width = next(width for most, width in _PANEL_WIDTHS if n <= most)
     wanted = _TILES_A_THREAD * budget.threads
+    # Among several processes, narrower strips would have more owners that need each panel.
+    narrowest = NARROWEST_PANEL * (2 if budget.processes > 2 else 1)
     if budget.on_gpu:
         width = GPU_PANEL_WIDTH
-    # Among several processes, narrower strips would have more owners that need each panel.
-    elif width > NARROWEST_PANEL * (2 if budget.processes > 2 else 1) and n < wanted * width:
+    elif width > narrowest and n < wanted * width:
         width //= 2
     width = max(1, min(width, n, isqrt(budget.cells // 2)))
     parts = min(ceil_div(wanted, ceil_div(n, width)), m // (_FLATTEST * width))

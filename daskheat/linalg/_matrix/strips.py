@@ -170,7 +170,8 @@ def add_blocks(
                 continue
             reads: tuple[Any, ...] = list(zip(sources, targets, strict=True)), refs
             # A wide block has pieces in many tall tiles, which together may be the whole matrix.
-            if graph.is_spread or len(parts) > _FEW_STRIPS or sum(sizes) * itemsize > limit:
+            few = 1 if graph.is_shared else _FEW_STRIPS
+            if graph.is_spread or len(parts) > few or sum(sizes) * itemsize > limit:
                 reads = graph.read(strips[0].cut_label, pieces, itemsize)
             graph.add(label, (i, j), build, TileSpec(shape, meta.dtype, reads[0]), *reads[1])
 

@@ -1,7 +1,6 @@
 """Queued tasks start after the loss of a worker, though nothing else happens on the cluster."""
 
 import asyncio
-import logging
 import operator
 import time
 
@@ -10,6 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import daskheat as dh
+from tests.support.workers import IN_PROCESS
 
 PATIENCE = 30
 
@@ -23,19 +23,7 @@ async def until(condition):
 
 async def lose_a_worker(default):
     async with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=False,
-            asynchronous=True,
-            memory_limit=0,
-            protocol="tcp",
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
+        LocalCluster(n_workers=2, asynchronous=True, **IN_PROCESS) as cluster,
         Client(cluster, asynchronous=True, set_as_default=default) as client,
     ):
         lost, survivor = cluster.workers.values()

@@ -1,9 +1,23 @@
-"""Planning for workers of a given size, without starting any."""
+"""Planning for workers of a given size without starting any, and settings for real ones."""
 
+import logging
 from contextlib import contextmanager
 from unittest import mock
 
 from daskheat.core import rechunk, workers
+
+#: For a `LocalCluster` whose workers have one thread each, in the test's own process.
+IN_PROCESS = {
+    "threads_per_worker": 1,
+    "processes": False,
+    "memory_limit": 0,
+    "protocol": "tcp",
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": logging.CRITICAL,
+}
 
 
 class PretendClient:

@@ -83,6 +83,14 @@ TOPICS = {
             Line("polar, 2,048², on tiles", "divide", "polar"),
         ]
     ),
+    "sparse": Topic(
+        [
+            Line("PCA, 50 of 100,000 × 10,000 float32, 4% full", "sparse", "4% full"),
+            Line("the same in 100 chunks", "sparse", "100 chunks"),
+            Line("PCA, 50 of 100,000 × 1,000", "sparse", "features"),
+            Line("cg, Poisson on 200³", "sparse", "cg"),
+        ]
+    ),
     "windows": Topic(
         [
             *(

@@ -82,4 +82,4 @@ def running_on(client: Client) -> Iterator[None]:
 def copy_to(client: Client, x: da.Array) -> da.Array:
     """Return an array that is persisted in this process as one on the client's workers."""
     futures = client.scatter(dict(x.dask))
-    return persist_on(client, da.Array(futures, x.name, x.chunks, x.dtype))[0]
+    return persist_on(client, da.Array(futures, x.name, x.chunks, meta=x._meta))[0]

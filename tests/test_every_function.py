@@ -124,6 +124,10 @@ CASES = {
     ),
     "matmul": (lambda x: linalg.matmul(x, x[:, :2] ** 2), A @ B),
     "gram": (linalg.gram, A.T @ A),
+    "cg": (
+        lambda x: linalg.cg(linalg.gram(x), x[:, 0], tol=1e-14),
+        np.linalg.solve(A.T @ A, A[:, 0]),
+    ),
     "eigh": (lambda x: tuple(map(abs, linalg.eigh(x))), tuple(map(abs, np.linalg.eigh(A)))),
     "eigvalsh": (
         lambda x: linalg.eigvalsh(repeated(linalg.gram(x)), k=2, method="randomized", passes=3),
@@ -140,7 +144,7 @@ CASES = {
         rebuilt(*np.linalg.svd(TALL, full_matrices=False)),
     ),
 }
-NO_CHUNKS = {"CollectiveShape", "linalg", "lshape_map", "split_axis"}
+NO_CHUNKS = {"CollectiveShape", "aslinearoperator", "linalg", "lshape_map", "split_axis"}
 NO_CHUNKS |= {"CholeskyFactorization", "LUFactorization", "QRFactorization"}
 #: These change the chunk type or need a cluster, and run on each device in tests of their own.
 APART = {"from_torch", "place", "to_cpu", "to_gpu", "to_torch", "torch_kernel"}

@@ -16,6 +16,7 @@ EXAMPLES = [
     "gaussian_process",
     "pca",
     "shallow_water",
+    "sparse_pca",
     "sparse_tiles",
     "spectrogram",
     "sunspots",

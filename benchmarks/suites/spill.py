@@ -273,7 +273,8 @@ def jobs(options: Options) -> Iterator[Job]:
         yield Job(f"{case.title} of {shape} in chunks of {chunks}", partial(_contenders, case))
 
 
-def _bytes_written() -> int:
+def bytes_written() -> int:
+    """Return what this process has written to disks."""
     return psutil.Process().io_counters().write_bytes
 
 
@@ -299,13 +300,13 @@ def _contender(case: Case, way: Way) -> Contender:
                 da.random.default_rng(0).standard_normal(case.shape, chunks=case.chunks)
             )
             state["a"] = persist_on(client, a)[0] if case.persisted else a
-            state["written"] = sum(client.run(_bytes_written).values())
+            state["written"] = sum(client.run(bytes_written).values())
             yield
             state.clear()
 
     def figures(result: da.Array) -> dict[str, float]:
         client, a = state["client"], state["a"]
-        written = sum(client.run(_bytes_written).values()) - state["written"]
+        written = sum(client.run(bytes_written).values()) - state["written"]
         return {
             "restarts": len(state["pids"] - set(client.run(os.getpid).values())),
             "written": written / a.nbytes / case.operands,

@@ -65,5 +65,9 @@ def dense_code(value: Any, name: str) -> str:
 
 def adjoint(matrix: Chunk) -> Chunk:
     """Return the conjugate transpose of the last two axes; a view if real."""
-    swapped = matrix.swapaxes(-1, -2)
-    return swapped.conj() if matrix.dtype.kind == "c" else swapped
+    return conjugate(matrix.swapaxes(-1, -2))
+
+
+def conjugate(x: Chunk) -> Chunk:
+    """Return the conjugate; ``x`` itself if it is real."""
+    return x.conj() if x.dtype.kind == "c" else x

@@ -17,6 +17,7 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.reductions import reduce_along
+from daskheat.backends.sparse.products import by_library
 from daskheat.backends.stacks import leading_triplets, lu_by_halves, order_after_swaps
 from daskheat.indexing.cuts import regular, spans
 
@@ -47,6 +48,9 @@ def _library(chunk: Chunk, suffix: str) -> ModuleType:
 def _raising(chunk: Chunk) -> Any:
     """Return the context in which cuSOLVER's failures raise. By default they are silent."""
     return _library(chunk, "x").errstate(linalg="raise")
+
+
+sparse_product = by_library
 
 
 def slab(cached: int, whole: int) -> int:

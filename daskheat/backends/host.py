@@ -9,6 +9,7 @@ import numpy as np
 from daskheat.backends.chunks import adjoint
 from daskheat.backends.lapack import blas, is_column_major, lapack
 from daskheat.backends.lapack import integer_dtype as integer_dtype
+from daskheat.backends.sparse.products import on_cpu
 from daskheat.backends.spectra import eigh as eigh
 from daskheat.backends.spectra import svd as svd
 from daskheat.backends.stacks import lu_by_halves, substitute_rows
@@ -35,6 +36,9 @@ _MOST_VECTORIZED = 16
 _LOOP_FLOPS = 2**15
 # One BLAS call from Python takes about as long as this many rows of a small stack.
 _ROWS_A_CALL = 4
+
+
+sparse_product = on_cpu
 
 
 def slab(cached: int, whole: int) -> int:

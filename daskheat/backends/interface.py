@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from daskheat.backends.chunks import Chunk
+from daskheat.backends.sparse.products import Grid
 
 
 class Backend(Protocol):
@@ -43,6 +44,9 @@ class Backend(Protocol):
 
     def subtract_product(self, tile: Chunk, a: Chunk, b: Chunk, *, adjoin_a: bool = False) -> None:
         """Take that `product` off ``tile``."""
+
+    def sparse_product(self, grid: Grid, x: Chunk, transpose: bool) -> Chunk:
+        """Return ``A @ x`` or ``A.T @ x`` in a new array of ``x``'s dtype, for sparse blocks."""
 
     def triangular_product(self, upper: Chunk, tile: Chunk, *, adjoin: bool = False) -> Chunk:
         """Return that `product` for an ``upper`` triangle with zeros below it (trmm)."""

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import getitem
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from dask.task_spec import Alias, DataNode
 
-from daskheat.backends.chunks import Chunk
+from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.copies import Placements, take
 from daskheat.core.adapter import (
     Array,
@@ -249,3 +250,10 @@ class Graph:
         layers, name = self._layers_for(label), self._name(label)
         graph = layers.high_level_graph(layers.layer_of(name), self._inputs)
         return Results(graph, name, layers.layer_of(name), numblocks, next(kinds, kind_met()))
+
+
+def borrowed(x: Chunk) -> Array:
+    """Return ``x`` as a Dask array for one computation. ``from_array`` would copy and hash it."""
+    graph = Graph([], uuid4().hex)
+    graph.constant("array", x, (0,) * x.ndim)
+    return graph.array("array", list(zip(x.shape)), namespace(x).empty((0,) * x.ndim, x.dtype))

@@ -9,11 +9,11 @@ from daskheat.backends.cuda import LARGEST_SIDE
 from daskheat.core.adapter import Array, compute_together
 from daskheat.core.workers import is_on_gpu
 from daskheat.linalg._krylov.api import as_iteration, leading_triplets
-from daskheat.linalg._krylov.graph import Operand
 from daskheat.linalg._krylov.kernels.lanczos import RitzPairs
 from daskheat.linalg._krylov.plan import Iteration, block_width
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.operands import working_dtype
+from daskheat.linalg._operator.graph import Operator
 from daskheat.linalg._svd import svd
 
 # With a shorter side of up to this many blocks, a QR costs less than the iteration's passes.
@@ -30,15 +30,17 @@ def accurate_iteration(a: Array, k: int, tol: Any, passes: Any, seed: Any) -> It
     return iteration._replace(tol=tighter) if iteration.is_auto else iteration
 
 
-def centred(a: Array, mean: Array | None, dtype: np.dtype) -> Array:
-    """Return ``a`` minus a ``mean`` row."""
-    return (a if mean is None else a - with_chunks(mean, 0, a.chunks[1])).astype(dtype)
+def centred(a: Array, mean: Array | None, factors: Array | None, dtype: np.dtype) -> Array:
+    """Return ``(a - mean) * factors``, for two optional rows."""
+    a = a if mean is None else a - with_chunks(mean, 0, a.chunks[1])
+    return (a if factors is None else a * with_chunks(factors, 0, a.chunks[1])).astype(dtype)
 
 
-def _without_iterating(operand: Operand, k: int) -> RitzPairs:
-    """Compute the pairs that the iteration failed to find."""
-    a = centred(operand.a, operand.mean, np.result_type(working_dtype(operand.a), float))
-    tall = a.T if operand.transposed else a
+def _without_iterating(operator: Operator, k: int) -> RitzPairs:
+    """Compute the pairs of a dense matrix that the iteration failed to find."""
+    double = np.result_type(working_dtype(operator.like), float)
+    a = centred(operator.like, operator.mean, operator.factors, double)
+    tall = a.T if operator.transposed else a
     # Only divide and conquer can do without one task that holds the whole triangular factor.
     method = "divide" if is_on_gpu(a) and min(a.shape) > LARGEST_SIDE["gesvd"] else "direct"
     try:
@@ -57,8 +59,9 @@ def leading_modes(
     passes: Any = None,
     seed: Any = 0,
     mean: Array | None = None,
+    factors: Array | None = None,
 ) -> list[Array]:
-    """Return U, S and Vh of ``a`` minus a ``mean`` row, in any chunks.
+    """Return U, S and Vh of a dense matrix that is `centred`, in any chunks.
 
     ``method`` is "auto", "direct" or "randomized". The results are in double precision, so that a
     dominant mode does not drown the others. Only "direct" keeps to the data's own, as LAPACK does.
@@ -68,9 +71,9 @@ def leading_modes(
     iterates = method == "randomized" or (method == "auto" and side > _FEW_BLOCKS * block_width(k))
     if iterates and iteration.pays(k, side):
         fallback = _without_iterating if method == "auto" else None
-        return leading_triplets(a, k, iteration, True, mean, fallback)
+        return leading_triplets(a, k, iteration, True, mean, factors, fallback)
     dtype = np.result_type(working_dtype(a), "f" if method == "direct" else float)
-    return list(svd(centred(a, mean, dtype), k=k))
+    return list(svd(centred(a, mean, factors, dtype), k=k))
 
 
 def data_scales(vectors: Chunk, shares: Chunk) -> Chunk:

@@ -24,9 +24,9 @@ from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
 
 # One task merges the moments of this many tiles.
-_FAN_IN = 8
+FAN_IN = 8
 # A merge stacks that many numbers in double precision for each column.
-_BYTES_A_COLUMN = 8 * _FAN_IN
+_BYTES_A_COLUMN = 8 * FAN_IN
 # A slab of this many cells, and its copy in double precision, stay in the cache.
 _SLAB_CELLS = 2**17
 # With fewer rows in a slab, updating the sums would cost as much as reading it.
@@ -76,10 +76,10 @@ def strip_moments(a: Array, dtype: np.dtype) -> StripMoments:
             tile = graph.add("moments-tile", (i, j), _of_tile, source.read(rows, columns))
             parts.append(graph.add("moments-columns", (i, j), getitem, tile, 0))
             valid[i].append(graph.add("moments-rows", (i, j), getitem, tile, 1))
-        whole = add_up(graph, "moments-merge", (j,), parts, _FAN_IN, _join_rows)
+        whole = add_up(graph, "moments-merge", (j,), parts, FAN_IN, join_rows)
         graph.alias("moments", (j,), whole)
     for i, parts in enumerate(valid):
-        whole = add_up(graph, "moments-join", (i,), parts, _FAN_IN, _any_of)
+        whole = add_up(graph, "moments-join", (i,), parts, FAN_IN, _any_of)
         graph.alias("moments-samples", (i, 0), whole)
     graph.cut_at_once("moments-cut")
     samples = graph.array("moments-samples", (bands, (1,)), meta_like(a, bool))
@@ -142,7 +142,7 @@ def join_columns(*parts: ColumnMoments) -> ColumnMoments:
 
 
 @np.errstate(all="ignore")
-def _join_rows(*parts: ColumnMoments) -> ColumnMoments:
+def join_rows(*parts: ColumnMoments) -> ColumnMoments:
     """Merge the moments of different rows of the same columns."""
     xp = namespace(parts[0].shift)
     samples, features, present, *moments = zip(*parts, strict=True)

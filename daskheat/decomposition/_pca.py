@@ -1,99 +1,45 @@
 """Principal component analysis, as a scikit-learn estimator."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
-from uuid import uuid4
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
-from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_device, require_dense_chunk
+from daskheat.backends.sparse.csr import is_sparse, require_sparse_matrix
 from daskheat.core.adapter import Array, compute_together, meta_of, reduce_axes
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
-from daskheat.core.graph import Graph
+from daskheat.core.graph import borrowed
 from daskheat.core.kinds import as_array, is_lazy, keeps_kind, refuse_operator
 from daskheat.core.workers import require_room
-from daskheat.decomposition._leading import (
-    SOLVERS,
-    accurate_iteration,
-    centred,
-    data_scales,
-    leading_modes,
-    noise_floor,
-)
-from daskheat.decomposition._moments import join_columns, strip_moments
+from daskheat.decomposition._leading import SOLVERS, accurate_iteration, data_scales, noise_floor
 from daskheat.decomposition._projection import project, project_rows
-from daskheat.decomposition._scatter import Scatter, merged, scatter_of
-from daskheat.linalg._krylov.plan import Iteration, block_width
+from daskheat.decomposition._scatter import Scatter, merged
+from daskheat.decomposition._spectrum import (
+    Request,
+    Spectrum,
+    compute_scatter,
+    leading_spectrum,
+    prefers_one_pass,
+    require_finite,
+    sparse_spectrum,
+    stays_sparse,
+    whole_spectrum,
+)
 from daskheat.linalg._matmul import matmul
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.signs import signed_columns, tie_margins
-from daskheat.linalg._matrix.operands import as_matrices, tile_budget, working_dtype
+from daskheat.linalg._matrix.operands import as_matrices, require_matrices, working_dtype
+from daskheat.linalg._sparse.matrix import as_dense_or_sparse, densified, has_sparse_chunks
+from daskheat.linalg._sparse.products import dense_product
 
-# The variance left out is the total minus that found. Below this many epsilons of the total, the
-# difference has too few digits, and another pass measures it.
-_LEAST_REST = 2**16
-# Up to this many features, one pass over tall data costs less than iterating.
-_FEW_FEATURES = 2048
-# So it does if the shorter side is at most this many times the iteration's block width.
-_FEW_BLOCKS = 40
 # A merge holds this many triangles, and the SVD of the last one about as many.
 _TRIANGLES = 6
-
-
-class _Spectrum(NamedTuple):
-    """The leading singular values and right vectors of so many centred ``samples``."""
-
-    samples: int
-    mean: Chunk
-    values: Chunk
-    vectors: Chunk
-    #: The sum of the squares of the singular values that are not among these.
-    rest: float = 0
-
-
-def _require_finite(is_finite: Chunk) -> None:
-    if not bool(is_finite):
-        raise ValueError(
-            "X holds NaN or infinity, which PCA cannot take; impute or drop those samples. For "
-            "a field with a mask, use DataArray.heat.eof"
-        )
-
-
-def _compute_scatter(x: Array, k: int | None, options: dict[str, Any]) -> Scatter:
-    scatter: Scatter
-    [[scatter]] = compute_together([scatter_of(x, working_dtype(x), k)], **options)
-    xp = namespace(scatter.root)
-    _require_finite(xp.isfinite(scatter.root).all() & xp.isfinite(scatter.offset).all())
-    return scatter
-
-
-def _whole_spectrum(scatter: Scatter) -> _Spectrum:
-    count = min(scatter.samples, len(scatter.shift))
-    _, values, vectors = backend(scatter.root).svd(scatter.root, True)
-    mean = scatter.shift + scatter.offset
-    return _Spectrum(scatter.samples, mean, values[:count], vectors[:count])
-
-
-def _leading_spectrum(
-    x: Array, k: int, method: tuple[str, Any, None, int], options: dict[str, Any]
-) -> _Spectrum:
-    """Compute the mean, and then ``k`` pairs by the ``method`` of `leading_modes`."""
-    dtype, double = working_dtype(x), np.dtype(float)
-    found = join_columns(*compute_together([strip_moments(x, dtype).strips], **options)[0])
-    mean = found.shift + found.offset
-    _require_finite((found.present == x.size) & namespace(mean).isfinite(mean).all())
-    row = as_array(mean).rechunk(-1)
-    s, vh = compute_together(leading_modes(x, k, *method, mean=row)[1:], **options)
-    total = float(found.squares.sum())
-    rest = total - float((s.astype(float) ** 2).sum()) if k < min(x.shape) else 0
-    if k < min(x.shape) and rest < _LEAST_REST * float(np.finfo(dtype).eps) * total:
-        outside = centred(x, row, double) - matmul(project(x, as_array(vh), double, row[None]), vh)
-        rest = float(compute_together([reduce_axes(np.sum, outside**2, None)], **options)[0].sum())
-    return _Spectrum(len(x), mean, s, vh, rest)
 
 
 def _times(x: Any, matrix: Chunk) -> Any:
@@ -105,23 +51,27 @@ def _row_sums(x: Any) -> Any:
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Principal component analysis of a Dask, NumPy or CuPy array, with a sample in each row.
+    """Principal component analysis of a dense or sparse matrix with a sample in each row.
 
-    `fit` computes, and never makes a centred copy of tall data. The other methods are lazy for a
-    Dask array, and keep its row chunks. Attributes and signs are those of scikit-learn's ``PCA``.
+    It takes Dask, NumPy, CuPy and sparse arrays. `fit` computes, and never makes a centred copy of
+    tall or sparse data. The other methods are lazy for a Dask array, keep its row chunks, and give
+    dense results. Attributes and signs are those of scikit-learn's ``PCA``.
 
     Parameters
     ----------
     n_components : int, float or None
         How many to keep. A fraction keeps the fewest that explain more than that share of the
-        variance, and ``None`` all.
+        variance, and ``None`` all. Sparse data with both sides above 4,096 needs a count.
     whiten : bool
         Scale the scores to unit variance.
+    standardize : bool
+        Divide each feature by its standard deviation, over ``n_samples_ - 1``; a constant one by 1.
+        The components, the variances and the likelihood are then those of the scaled features.
     svd_solver : {"auto", "full", "randomized"}
         ``"full"`` is as accurate as LAPACK's SVD. Up to about 4,000 features it streams in one
         pass, and the row count may be unknown. ``"randomized"`` iterates until ``tol`` is met, or
         raises `numpy.linalg.LinAlgError`. ``"auto"`` iterates only for few components of a matrix
-        with both sides long, and turns to a direct method if that does not converge.
+        with both sides long, and for dense data turns to a direct method if that does not converge.
     tol : float or "auto"
         The iteration's residuals, relative to the largest singular value. ``"auto"`` is the
         dtype's epsilon to the power 2/3, and also gets each variance right to three digits.
@@ -133,6 +83,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     components_, mean_
         Shapes ``(n_components_, n_features_in_)`` and ``(n_features_in_,)``. Like all attributes,
         they are in memory, and of the chunks' type.
+    scale_
+        What each feature is divided by, or ``None`` without ``standardize``.
     explained_variance_, explained_variance_ratio_, singular_values_
         One for each component. Variances are over ``n_samples_ - 1``.
     noise_variance_ : float
@@ -153,16 +105,18 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         n_components: float | None = None,
         *,
         whiten: bool = False,
+        standardize: bool = False,
         svd_solver: str = "auto",
         tol: float | str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.n_components, self.whiten, self.svd_solver = n_components, whiten, svd_solver
-        self.tol, self.random_state = tol, random_state
+        self.standardize, self.tol, self.random_state = standardize, tol, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -173,13 +127,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return len(self.components_)
 
     def _samples(self, X: Any, *, fitting: bool = False, reset: bool = False) -> Any:
-        """Return a Dask array for lazy input, and a NumPy or CuPy array for any other."""
+        """Return a Dask array for lazy input, and a NumPy, CuPy or sparse array for any other."""
         refuse_operator(X)
         if is_lazy(X):
-            x = as_matrices(X, "X", batch=False)
+            require_matrices(x := as_dense_or_sparse(X, "X"), "X", batch=False)
             require_known_chunks(x, "X", [1])
+        elif is_sparse(X):
+            # scikit-learn's estimators take all of SciPy's formats.
+            is_other = scipy.sparse.issparse(X) and X.format not in ("csc", "coo")
+            require_sparse_matrix(x := (X := X.tocsr() if is_other else X), "X")
         elif on_device(X):
-            x = as_matrices(_one_chunk(X), "X", batch=False)
+            x = as_matrices(borrowed(X), "X", batch=False)
         else:
             if np.ma.isMaskedArray(X):
                 require_dense_chunk(X, "X")
@@ -196,6 +154,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _count(self, most: float) -> int | None:
         """Return ``n_components`` if it is a count, after checking the settings."""
         as_flag(self.whiten, "whiten")
+        as_flag(self.standardize, "standardize")
         as_choice(self.svd_solver, "svd_solver", SOLVERS)
         if not isinstance(self.n_components, Real | None) or isinstance(self.n_components, bool):
             raise TypeError(
@@ -212,17 +171,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"svd_solver='randomized' needs a count n_components, got {wanted!r}")
         return int(wanted) if is_count else None
 
-    def _prefers_one_pass(self, x: Array, k: int | None) -> bool:
-        """Tell whether the scatter fits a task, and iterating is not asked for or costs more."""
-        m, n = x.shape
-        side = np.fmin(m, n)
-        if side * n > tile_budget(np.dtype(float), x).cells:
-            return False
-        if k is None or self.svd_solver == "full" or math.isnan(m) or not Iteration.pays(k, side):
-            return True
-        few = max(_FEW_FEATURES if m >= n else 0, _FEW_BLOCKS * block_width(k))
-        return self.svd_solver == "auto" and side <= few
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of ``X``, of shape ``(n_samples, n_features)``. It computes."""
         x, options = _to_compute(self._samples(X, fitting=True, reset=True))
@@ -235,15 +183,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         accurate_iteration(x, k or 1, self.tol, None, seed)
         if self.svd_solver == "randomized":
             require_known_chunks(x, "X")
-        if not self._prefers_one_pass(x, k):
+        method = SOLVERS[self.svd_solver]
+        request = Request(k or min(x.shape), self.standardize, method, self.tol, seed, options)
+        if has_sparse_chunks(x) and stays_sparse(x, k, method):
+            return self._keep(sparse_spectrum(x, request), None, dtype)
+        if not prefers_one_pass(x := densified(x, dtype), k, method):
             require_known_chunks(x, "X")
-            method = SOLVERS[self.svd_solver], self.tol, None, seed
-            return self._keep(_leading_spectrum(x, k or min(x.shape), method, options), None, dtype)
-        scatter = _compute_scatter(x, k, options)
+            return self._keep(leading_spectrum(x, request), None, dtype)
+        # Scaling can bring any direction to the front, so all must then be accurate.
+        scatter = compute_scatter(x, None if self.standardize else k, options)
         self._count(min(scatter.samples, x.shape[1]))
         if not scatter.samples:
             raise ValueError("X has no samples")
-        return self._keep(_whole_spectrum(scatter), scatter, dtype)
+        return self._keep(whole_spectrum(scatter, self.standardize), scatter, dtype)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add the samples ``X`` to those seen so far. The result is that of `fit` on them all.
@@ -262,12 +214,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         nbytes = _TRIANGLES * 8 * n * np.fmin(*x.shape)
         require_room(nbytes, f"partial_fit of {n} features", "use fit", x)
-        scatter = _compute_scatter(x, None, options)
+        scatter = compute_scatter(densified(x, dtype), None, options)
         if not is_first and self._scatter is not None:
             scatter, dtype = merged(self._scatter, scatter), self.components_.dtype
-        return self._keep(_whole_spectrum(scatter), scatter, dtype) if scatter.samples else self
+        if not scatter.samples:
+            return self
+        return self._keep(whole_spectrum(scatter, self.standardize), scatter, dtype)
 
-    def _keep(self, found: _Spectrum, scatter: Scatter | None, dtype: Any) -> Self:
+    def _keep(self, found: Spectrum, scatter: Scatter | None, dtype: Any) -> Self:
         """Set the fitted attributes."""
         values, n = found.values, found.vectors.shape[1]
         # In units of the largest value, so that no square overflows.
@@ -282,6 +236,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         to_variance = unit * unit / max(1, found.samples - 1)
         self.components_ = signed_columns(found.vectors[:k].T, margins).T.astype(dtype, order="C")
         self.mean_, self.singular_values_ = found.mean.astype(dtype), values[:k].astype(dtype)
+        self.scale_ = None if found.scale is None else found.scale.astype(dtype)
         self.explained_variance_ = (squares[:k] * to_variance).astype(dtype)
         self.explained_variance_ratio_ = ratios[:k].astype(dtype)
         left_out = max(1, min(found.samples, n) - k)
@@ -300,11 +255,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         deviations = values / max(1, self.n_samples_ - 1) ** 0.5
         return xp.maximum(deviations, tiny**0.5).astype(vectors.dtype)
 
+    def _scaled(self, rows: Any) -> Any:
+        return rows if self.scale_ is None else rows / self.scale_
+
     def _scores(self, x: Any, components: Chunk) -> Any:
-        dtype = np.result_type(working_dtype(x), components.dtype)
-        if isinstance(x, Array):
-            return project(x, as_array(components), dtype, as_array(self.mean_[None]))
-        return project_rows(Region(dtype, [[x]]).less(self.mean_), components)
+        if is_sparse(x):
+            return _at_once(lambda lazy: self._scores(lazy, components), x)
+        dtype, components = (
+            np.result_type(working_dtype(x), components.dtype),
+            self._scaled(components),
+        )
+        if not isinstance(x, Array):
+            return project_rows(Region(dtype, [[x]]).less(self.mean_), components)
+        mean = as_array(self.mean_[None])
+        if has_sparse_chunks(x):
+            return dense_product(x, as_array(components.T).rechunk({1: -1}), dtype, mean)
+        return project(x, as_array(components), dtype, mean)
 
     @keeps_kind
     def transform(self, X: Any) -> Any:
@@ -325,7 +291,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if x.shape[1] != self.n_components_:
             raise ValueError(f"X must have {self.n_components_} columns, got shape {x.shape}")
         scales = self._deviations()[:, None] if self.whiten else 1
-        return _times(x, self.components_ * scales) + self.mean_
+        vectors = self.components_ if self.scale_ is None else self.components_ * self.scale_
+        return _times(x, vectors * scales) + self.mean_
 
     def _with_variances(self, along: Chunk, across: float) -> Chunk:
         """Return the matrix with eigenvalues ``along`` the components, and else ``across``."""
@@ -357,13 +324,18 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     @keeps_kind
     def score_samples(self, X: Any) -> Any:
         """Return each sample's log-likelihood under the probabilistic PCA model."""
-        along, across = self._model_variances()
-        x, n = self._samples(X), self.n_features_in_
+        check_is_fitted(self)
+        x = self._samples(X)
+        return _at_once(self._log_likelihoods, x) if is_sparse(x) else self._log_likelihoods(x)
+
+    def _log_likelihoods(self, x: Any) -> Any:
+        (along, across), n = self._model_variances(), self.n_features_in_
+        x = densified(x, working_dtype(x)) if isinstance(x, Array) else x
         scores = self._scores(x, self.components_)
         distances = _row_sums(scores**2 / along)
         log_det = float(namespace(along).log(along).sum())
         if self.n_components_ < n:
-            outside = x - self.mean_ - _times(scores, self.components_)
+            outside = self._scaled(x - self.mean_) - _times(scores, self.components_)
             distances = distances + _row_sums(outside**2) / across
             log_det += (n - self.n_components_) * math.log(across)
         return -(distances + log_det + n * math.log(2 * math.pi)) / 2
@@ -375,11 +347,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
 def _to_compute(x: Any) -> tuple[Array, dict[str, Any]]:
     """Return a Dask array and the options of ``compute``: what is in memory here stays here."""
-    return (x, {}) if isinstance(x, Array) else (_one_chunk(x), {"scheduler": "threads"})
+    if isinstance(x, Array):
+        return x, {}
+    lazy = as_dense_or_sparse(x, "X", borrow=True) if is_sparse(x) else borrowed(x)
+    return lazy, {"scheduler": "threads"}
 
 
-def _one_chunk(x: Chunk) -> Array:
-    """Return ``x`` as a Dask array for one computation. ``from_array`` would copy and hash it."""
-    graph = Graph([], uuid4().hex)
-    graph.constant("array", x, (0,) * x.ndim)
-    return graph.array("array", list(zip(x.shape)), namespace(x).empty((0,) * x.ndim, x.dtype))
+def _at_once(method: Callable[[Array], Array], x: Any) -> Chunk:
+    """Compute a lazy ``method`` of a sparse matrix in memory."""
+    lazy, options = _to_compute(x)
+    [found] = compute_together([method(lazy)], **options)
+    require_finite(~namespace(found).isnan(found).any())
+    return found

@@ -58,8 +58,10 @@ class HeatAccessor:
         return f"<daskheat methods of {self._data.name}: {methods}>"
 
     # One line a function. Give the position of the array where it does not come first.
+    aslinearoperator = as_method(linalg.aslinearoperator)
     balance = as_method(balance)
     blend_windows = as_method(blend_windows, position=1)
+    cg = as_method(linalg.cg)
     cholesky = as_method(linalg.cholesky)
     cholesky_factor = as_method(linalg.cholesky_factor)
     det = as_method(linalg.det)

@@ -1,5 +1,6 @@
-"""Dense linear algebra on any chunking, with NumPy's conventions."""
+"""Linear algebra on any chunking, with NumPy's conventions."""
 
+from daskheat.linalg._cg.api import cg
 from daskheat.linalg._cholesky import CholeskyFactorization, cholesky, cholesky_factor
 from daskheat.linalg._eigh import eigh, eigvalsh
 from daskheat.linalg._lstsq import lstsq
@@ -9,6 +10,7 @@ from daskheat.linalg._polar.api import polar
 from daskheat.linalg._qr.api import qr, qr_factor
 from daskheat.linalg._qr.graph.caqr import QRFactorization
 from daskheat.linalg._regress.api import regress
+from daskheat.linalg._scipy import aslinearoperator
 from daskheat.linalg._svd import svd
 from daskheat.linalg._triangular import solve_triangular
 
@@ -16,6 +18,8 @@ __all__ = [
     "CholeskyFactorization",
     "LUFactorization",
     "QRFactorization",
+    "aslinearoperator",
+    "cg",
     "cholesky",
     "cholesky_factor",
     "det",

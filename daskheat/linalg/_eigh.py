@@ -25,13 +25,14 @@ from daskheat.linalg._matrix.batches import in_chunks, map_stacks
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import ascending_margins, signed_columns
 from daskheat.linalg._matrix.operands import (
-    as_square,
     in_precision,
     require_one_task,
+    require_square,
     tile_budget,
     working_dtype,
 )
 from daskheat.linalg._matrix.plan import own_axis
+from daskheat.linalg._sparse.matrix import as_dense_or_sparse, dense_like, densified
 
 # A task holds the matrix and LAPACK's copy of it.
 _COPIES = 2
@@ -69,7 +70,7 @@ def _directly(
 def _spectrum(
     a: Any, uplo: Any, k: Any, which: Any, method: Any, options: tuple[Any, ...], vectors: bool
 ) -> list[Array]:
-    a = as_square(a)
+    require_square(a := as_dense_or_sparse(a, "a"))
     iteration = as_iteration(a, method, k, *options)
     lower = as_choice(uplo.upper() if isinstance(uplo, str) else uplo, "UPLO", ("L", "U")) == "L"
     n, dtype = a.shape[-1], working_dtype(a)
@@ -84,9 +85,9 @@ def _spectrum(
         values, *found = divide_eigh(full, k=k, which=which, vectors=vectors)
     else:
         wanted = range(n - k, n) if largest else range(k)
-        results = _directly(a, lower, wanted, vectors, iteration)
+        results = _directly(densified(a, dtype), lower, wanted, vectors, iteration)
         values, *found = (in_precision(x, dtype) for x in results)
-    budget = tile_budget(dtype, a)
+    budget = tile_budget(dtype, dense_like(a))
     rows, columns = a.chunks[-2:]
     own = own_axis(k, rows, (rows, columns), budget, max(*columns, _NARROWEST_CHUNK))
     values = in_chunks(values, [a], ((k,),), budget)
@@ -113,7 +114,8 @@ def eigh(
     Parameters
     ----------
     a : array_like
-        Shape ``(..., n, n)``. Only the direct method takes a batch.
+        Shape ``(..., n, n)``. Only the direct method takes a batch, and only the randomized
+        one sparse chunks.
     UPLO : {"L", "U"}
         The triangle to use. The other one, and a finite imaginary part on the diagonal, are
         ignored.

@@ -1,7 +1,8 @@
 """Matrix products. Their tiles are row-major, as users' chunks mostly are."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +10,34 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
 from daskheat.backends.threads import one_blas_thread
-from daskheat.core.adapter import Array, TaskRef, meta_like
-from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
+from daskheat.core.adapter import Array, meta_like
+from daskheat.core.arguments import require_known_chunks, require_same_device
 from daskheat.core.graph import Graph, pausing_gc
 from daskheat.core.kinds import keeps_kind
-from daskheat.indexing.cuts import merge, spans
+from daskheat.indexing.cuts import merge, regroup, spans
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.kernels.regions import Region, mirrored
 from daskheat.linalg._matrix.kernels.tiles import copy_tile
 from daskheat.linalg._matrix.operands import (
-    as_matrices,
     require_batches_broadcast,
+    require_matrices,
     tile_budget,
     working_dtype,
 )
 from daskheat.linalg._matrix.plan import product_chunks, tile_elements
-from daskheat.linalg._matrix.schedule import gram_tiles, product_tiles
+from daskheat.linalg._matrix.schedule import ProductTiles, gram_tiles, product_tiles
 from daskheat.linalg._matrix.strips import Regions, Strip, emit_matrix
-from daskheat.linalg._matrix.sums import add_up
+from daskheat.linalg._matrix.sums import accumulate
+from daskheat.linalg._sparse.kernels import add_sparse_gram
+from daskheat.linalg._sparse.matrix import (
+    SparseMatrix,
+    as_dense_or_sparse,
+    dense_like,
+    has_sparse_chunks,
+)
+from daskheat.linalg._sparse.plan import few_at_a_time
+from daskheat.linalg._sparse.products import dense_product, sparse_product
 
-# A term may be as large as a block, so one task adds up only this many.
-_FAN_IN = 4
 # Pieces are joined along the inner axis to this length, at which gemm runs at its best rate.
 _DEPTH = 1024
 # Narrow pieces are joined further, to this many cells, so that Python's overhead stays small.
@@ -39,6 +47,8 @@ _THIN = 4
 
 
 def _product(a: Array, b: Array, dtype: np.dtype) -> Array:
+    if has_sparse_chunks(a) or has_sparse_chunks(b):
+        return dense_product(a, b, dtype)
     m, n = a.shape[-2], b.shape[-1]
     budget = tile_budget(dtype, a, b)
     if math.isnan(m):
@@ -62,7 +72,7 @@ def matmul(a: Any, b: Any) -> Array:
     """Return ``a @ b``, in tiles that suit the product, whatever the chunks are.
 
     It takes 2mkn flops. A task adds its products up in place, and reads only as much of the inner
-    axis as fits its worker.
+    axis as fits its worker. Either matrix, or both, may have sparse chunks.
 
     Parameters
     ----------
@@ -76,7 +86,8 @@ def matmul(a: Any, b: Any) -> Array:
     dask.array.Array
         In NumPy's shape and dtype, so integers stay integers. It has ``a``'s row chunks and ``b``'s
         column chunks, cut further where a block would pass the limit on a task's result. Rows of
-        unknown count cannot be cut, so such a chunk's result may pass it.
+        unknown count cannot be cut, so such a chunk's result may pass it. It is dense, except that
+        two sparse matrices give CSR chunks, which are never cut.
 
     See Also
     --------
@@ -88,8 +99,14 @@ def matmul(a: Any, b: Any) -> Array:
     >>> dh.linalg.matmul(da.arange(6, chunks=3).reshape(2, 3), [1, 0, 2]).compute()
     array([ 4, 13])
     """
-    a, b = as_dense(a, "a"), as_dense(b, "b")
-    require_same_device(a=a, b=b)
+    a, b = as_dense_or_sparse(a, "a"), as_dense_or_sparse(b, "b")
+    require_same_device(a=dense_like(a), b=dense_like(b))
+    sparse_factors = has_sparse_chunks(a) + has_sparse_chunks(b)
+    if sparse_factors and max(a.ndim, b.ndim) > 2:
+        raise ValueError(
+            f"a sparse matrix takes a vector or one matrix, got shapes {a.shape} and {b.shape}; "
+            "reshape the batch into a matrix"
+        )
     for name, x in (("a", a), ("b", b)):
         if not x.ndim:
             raise ValueError(
@@ -97,7 +114,7 @@ def matmul(a: Any, b: Any) -> Array:
             )
         if x.dtype.kind not in "biufc":
             raise TypeError(f"{name} must hold numbers, got dtype {x.dtype}; cast it with astype")
-    streams = a.ndim == 2 and b.ndim <= 2 and b.size
+    streams = a.ndim == 2 and b.ndim <= 2 and b.size and not sparse_factors
     require_known_chunks(b, "b")
     require_known_chunks(a, "a", [1] if streams else None)
     if a.shape[-1] != b.shape[-2:][0]:
@@ -109,6 +126,8 @@ def matmul(a: Any, b: Any) -> Array:
     dtype = np.result_type(a.dtype, b.dtype)
     # As in NumPy, half precision is added up in single.
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    if sparse_factors == 2:
+        return sparse_product(a, b, working)
     c = _product(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, working)
     c = c[..., 0, :] if a.ndim == 1 else c
     return (c[..., 0] if b.ndim == 1 else c).astype(dtype)
@@ -123,13 +142,14 @@ def gram(a: Any) -> Array:
     Parameters
     ----------
     a : array_like
-        Shape ``(..., m, n)``. A single matrix may have row chunks of unknown sizes.
+        Shape ``(..., m, n)``. A single matrix may have sparse chunks, or dense row chunks of
+        unknown sizes.
 
     Returns
     -------
     dask.array.Array
-        Shape ``(..., n, n)``, with ``a``'s column chunks on both axes, cut further as by `matmul`.
-        Integers become float64.
+        Dense, of shape ``(..., n, n)``, with ``a``'s column chunks on both axes, cut further as by
+        `matmul`. Integers become float64.
 
     See Also
     --------
@@ -143,32 +163,16 @@ def gram(a: Any) -> Array:
     array([[10., 14.],
            [14., 21.]])
     """
-    a = as_matrices(a)
+    a = as_dense_or_sparse(a, "a")
+    require_matrices(a)
     require_known_chunks(a, "a", [1] if a.ndim == 2 else None)
     (m, n), dtype = a.shape[-2:], working_dtype(a)
-    budget = tile_budget(dtype, a)
+    budget = tile_budget(dtype, dense_like(a))
     if is_small_batch(a.shape, n * max(m, n), budget):
         (g,) = map_stacks("gram", multiply_stacks, [dtype], [a], [((n, n), dtype)], budget)
     else:
         (g,) = map_matrices(lambda _, x: [tiled_gram(x, dtype)], a)
     return in_chunks(g, [a], product_chunks(a.chunks[-1], a.chunks[-1], budget), budget)
-
-
-def _accumulate(
-    graph: Graph,
-    label: str,
-    index: tuple[int, int],
-    kernel: Callable[..., Any],
-    runs: Sequence[Sequence[Any]],
-    in_parallel: bool,
-) -> TaskRef:
-    """Add a task for the operands of each of the ``runs``, and return their sum."""
-    terms: list[TaskRef] = []
-    for number, operands in enumerate(runs):
-        so_far = terms.pop() if terms and not in_parallel else None
-        key = f"{label}-tile", (*index, number)
-        terms.append(graph.add_tile(*key, index, kernel, so_far, *operands))
-    return add_up(graph, f"{label}-sum", index, terms, _FAN_IN)
 
 
 @pausing_gc()
@@ -189,7 +193,7 @@ def tiled_product(a: Array, b: Array, dtype: np.dtype) -> Array:
         strips.append(Strip(graph, "matmul", a.shape[0], columns, dtype))
         for i, rows in enumerate(spans(plan.rows)):
             runs = [(left.read(rows, run), right.read(run, columns)) for run in spans(plan.runs)]
-            tile = _accumulate(graph, "matmul", (i, j), add_product, runs, plan.in_parallel)
+            tile = accumulate(graph, "matmul", (i, j), add_product, runs, plan.in_parallel)
             strips[j].write([rows], tile)
     return emit_matrix(graph, "matmul", strips, chunks, meta, copy_tile)
 
@@ -209,21 +213,29 @@ def product_by_row_chunks(a: Array, b: Array, dtype: np.dtype) -> Array:
 @pausing_gc()
 def tiled_gram(a: Array, dtype: np.dtype) -> Array:
     """Return ``aᴴa`` for a matrix, from the tiles on and below the diagonal."""
-    budget, n = tile_budget(dtype, a), a.shape[1]
-    meta = meta_like(a, dtype)
+    budget, n = tile_budget(dtype, dense_like(a)), a.shape[1]
+    meta = meta_like(dense_like(a), dtype)
     chunks = product_chunks(a.chunks[1], a.chunks[1], budget)
     if 0 in a.shape:
         graph = Graph([a], "gram", dtype, chunks)
         return emit_matrix(graph, "gram", [Strip(graph, "gram", n, range(n), dtype)], chunks, meta)
-    plan = gram_tiles(a.chunks, budget)
-    graph = Graph([a], "gram", dtype, budget, owned=plan.owned)
-    source = Regions(graph, a, dtype, "gram-cut")
+    kernel: Callable[..., Chunk] = add_gram
+    if has_sparse_chunks(a):
+        matrix, kernel = SparseMatrix.of(a, dtype), add_sparse_gram
+        sizes = regroup(chunks[1], math.isqrt(budget.cells))
+        plan = ProductTiles(sizes, sizes, few_at_a_time(a.chunks[0], math.inf), len(sizes) == 1)
+        graph = Graph([matrix.tiles], "gram", dtype, budget)
+        read: Callable[..., Any] = partial(matrix.read, graph, label="gram-cut")
+    else:
+        plan = gram_tiles(a.chunks, budget)
+        graph = Graph([a], "gram", dtype, budget, owned=plan.owned)
+        read = Regions(graph, a, dtype, "gram-cut").read
     tiles, down = spans(plan.columns), spans(plan.runs) or range(a.numblocks[0])
     strips = [Strip(graph, "gram", n, columns, dtype) for columns in tiles]
     for i, rows in enumerate(tiles):
         for j, columns in enumerate(tiles[: i + 1]):
-            runs = [[source.read(run, x) for x in dict.fromkeys([rows, columns])] for run in down]
-            tile = _accumulate(graph, "gram", (i, j), add_gram, runs, plan.in_parallel)
+            runs = [[read(run, x) for x in dict.fromkeys([rows, columns])] for run in down]
+            tile = accumulate(graph, "gram", (i, j), kernel, runs, plan.in_parallel)
             strips[j].write([rows], tile)
             mirror = mirrored if i == j else adjoint_copy
             strips[i].write([columns], graph.add("gram-mirror", (j, i), mirror, tile))

@@ -28,8 +28,8 @@ from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.signs import signed_pairs, tie_margins
 from daskheat.linalg._matrix.operands import (
     adjoint,
-    as_matrices,
     in_precision,
+    require_matrices,
     require_one_task,
     tile_budget,
     working_dtype,
@@ -38,6 +38,7 @@ from daskheat.linalg._matrix.plan import own_axis
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
+from daskheat.linalg._sparse.matrix import as_dense_or_sparse, dense_like, densified
 
 
 class SVDResult(NamedTuple):
@@ -112,7 +113,7 @@ def svd(
     ----------
     a : array_like
         Shape ``(..., m, n)``. Only the direct method takes a batch, or a single tall matrix with
-        row chunks of unknown sizes.
+        row chunks of unknown sizes. Only the randomized method takes sparse chunks.
     full_matrices : bool
         Must be false. ``qr(a, "complete")`` gives a full basis.
     compute_uv : bool
@@ -169,25 +170,25 @@ def svd(
             "full_matrices=True is not supported: svd is thin. Pass full_matrices=False, or use "
             "qr(a, mode='complete') for a full basis"
         )
-    a = as_matrices(a)
+    require_matrices(a := as_dense_or_sparse(a, "a"))
     iteration = as_iteration(a, method, k, tol, passes, seed)
     require_known_chunks(a, "a", [1] if a.ndim == 2 and method == "direct" else None)
     m, n = a.shape[-2:]
     k = as_count(k, a.shape)
     dtype = working_dtype(a)
-    budget = tile_budget(dtype, a)
+    budget = tile_budget(dtype, dense_like(a))
     if iteration and iteration.pays(k, min(m, n)):
         results = leading_triplets(a, k, iteration, compute_uv)
     elif method == "divide" and a.size:
         results = divide_svd(a.astype(dtype), k=k, vectors=compute_uv)
     else:
-        a = a.astype(direct_dtype(a, iteration))
+        x = densified(a, dtype).astype(direct_dtype(a, iteration))
         if 0 not in a.shape:
-            require_room_for_svd(a, a.dtype, vectors=compute_uv, remedy=other_methods(iteration))
+            require_room_for_svd(x, x.dtype, vectors=compute_uv, remedy=other_methods(iteration))
         if is_small_batch(a.shape, m * n, budget):
-            results = _in_one_task(Place.of(a.shape), a, k, compute_uv, budget)
+            results = _in_one_task(Place.of(a.shape), x, k, compute_uv, budget)
         else:
-            results = map_matrices(partial(_svd_matrix, k=k, compute_uv=compute_uv), a)
+            results = map_matrices(partial(_svd_matrix, k=k, compute_uv=compute_uv), x)
     results = [in_precision(x, dtype) for x in results]
     s = in_chunks(results[1 if compute_uv else 0], [a], ((k,),), budget)
     if not compute_uv:

@@ -17,8 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat as dh
+from daskheat.backends.compiler import compiled
 from daskheat.windows.rolling.kernels import blocks, direct
-from daskheat.windows.rolling.kernels.compiled import compiled
 from tests.support.graphs import no_compute
 from tests.support.matrices import chunk_size
 from tests.support.spies import calls_to, labels_of

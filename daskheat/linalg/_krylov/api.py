@@ -16,13 +16,15 @@ from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.graph import Graph
 from daskheat.core.loops import loop
 from daskheat.core.workers import require_room
-from daskheat.linalg._krylov.graph import Operand, Pass, multiply
+from daskheat.linalg._krylov.graph import Pass, multiply
 from daskheat.linalg._krylov.kernels.lanczos import NotConverged, RitzPairs, lanczos
 from daskheat.linalg._krylov.kernels.passes import Block
 from daskheat.linalg._krylov.plan import Iteration, Problem, basis_width
 from daskheat.linalg._matrix.kernels.signs import signed_columns, signed_pairs, tie_margins
-from daskheat.linalg._matrix.operands import tile_budget, working_dtype
+from daskheat.linalg._matrix.operands import working_dtype
+from daskheat.linalg._operator.graph import Operator
 from daskheat.linalg._qr.graph.tsqr import TSQR
+from daskheat.linalg._sparse.matrix import SparseMatrix, has_sparse_chunks
 
 # Passes that are not needed cost nothing, so the default allows for a flat spectrum.
 _MOST_PASSES = 512
@@ -30,8 +32,8 @@ _UNCHECKED_PASSES = 8
 # Rounding alone leaves residuals of about this many epsilons.
 _LEAST_EPSILONS = 16
 
-#: Computes the leading pairs of the operand in another way, if the iteration does not converge.
-Fallback = Callable[[Operand, int], RitzPairs]
+#: Computes the leading pairs of the operator in another way, if the iteration does not converge.
+Fallback = Callable[[Operator, int], RitzPairs]
 
 
 def other_methods(iteration: Iteration | None) -> str:
@@ -51,6 +53,11 @@ def as_iteration(
 ) -> Iteration | None:
     """Check the ``method`` for ``a``, and return its settings if it is the randomized one."""
     method = as_choice(method, "method", ("direct", "randomized", "divide"))
+    if method != "randomized" and has_sparse_chunks(a):
+        raise TypeError(
+            f"method={method!r} needs dense chunks, but a's are sparse; use method='randomized' "
+            "for the leading k"
+        )
     if method != "direct" and a.ndim != 2:
         raise np.linalg.LinAlgError(
             f"method={method!r} takes one matrix, got shape {a.shape}; a batch needs 'direct'"
@@ -78,27 +85,34 @@ def as_iteration(
     return Iteration(None if tol is None else float(tol), passes, seed, is_auto)
 
 
-def _find_pairs(
-    problem: Problem, fallback: Fallback | None, a: Array, transposed: bool, mean: Array | None
-) -> RitzPairs:
-    operand = Operand(a, transposed, mean)
+def _problem(
+    operator: Operator, k: int, iteration: Iteration, is_squared: bool, end: int
+) -> Problem:
+    dtype, (m, n) = working_dtype(operator.like), map(sum, operator.chunks)
+    # A sparse product is bound by its arithmetic, wherever the matrix lies.
+    width = iteration.width(k, 0 if operator.is_sparse else m * n, operator.budget(dtype))
+    return Problem(k, n, dtype, is_squared, end, iteration, width, operator.is_sparse)
+
+
+def _find_pairs(problem: Problem, fallback: Fallback | None, operator: Operator) -> RitzPairs:
+    one_pass = partial(multiply, operator.counted(), problem)
     try:
-        return lanczos(partial(multiply, operand, problem), problem, meta_of(a))
+        return lanczos(one_pass, problem, meta_of(operator.like))
     except NotConverged:
         if fallback is None:
             raise
-    return fallback(operand, problem.k)
+    return fallback(operator, problem.k)
 
 
-def _lazy_pairs(operand: Operand, problem: Problem, fallback: Fallback | None = None) -> Results:
+def _lazy_pairs(operator: Operator, problem: Problem, fallback: Fallback | None = None) -> Results:
     width = basis_width(problem.k, problem.side)
-    # A step holds the basis before and after, in double precision.
+    # A restart holds the basis before and after, in double precision.
     nbytes = 2 * width * problem.side * np.result_type(problem.dtype, float).itemsize
     work = f"a Krylov basis of {width} vectors of length {problem.side}"
-    require_room(nbytes, work, "a smaller k", operand.a)
+    require_room(nbytes, work, "a smaller k", operator.like)
     # An SVD reads the matrix once more after the loop, which keeps its chunks until then.
     label = "svd" if problem.is_squared else "eigh"
-    return loop(label, _find_pairs, problem, fallback, *operand, keep=not problem.is_squared)
+    return loop(label, _find_pairs, problem, fallback, operator, keep=not problem.is_squared)
 
 
 @np.errstate(all="ignore")
@@ -123,19 +137,19 @@ def extreme_eigenpairs(
     a: Array, k: int, iteration: Iteration, lower: bool, largest: bool
 ) -> list[Array]:
     """Return ``k`` ascending eigenvalues from one end, and their vectors."""
-    dtype = working_dtype(a)
-    width = iteration.width(k, a.size, tile_budget(dtype, a))
-    problem = Problem(k, len(a), dtype, False, 1 if largest else -1, iteration, width)
     # The transpose has the upper triangle below, and the conjugate eigenvectors.
-    pairs = _lazy_pairs(Operand(a, not lower), problem)
+    operator, dtype = Operator.hermitian(a, not lower), working_dtype(a)
+    problem = _problem(operator, k, iteration, False, 1 if largest else -1)
+    pairs = _lazy_pairs(operator, problem)
     graph = Graph([pairs], "eigh")
     found = graph.add("eigh-pairs", (0,), _eigenpairs, problem, not lower, block_of(pairs, 0))
     parts = {"eigh-values": ((k,), np.finfo(dtype).dtype), "eigh-vectors": ((len(a), k), dtype)}
-    return graph.parts(found, parts, a)
+    return graph.parts(found, parts, operator.like)
 
 
-def _as_block(pairs: RitzPairs) -> Block:
-    return Block(pairs.vectors.astype(pairs.dtype, order="C"), None)
+def _as_block(pairs: RitzPairs, is_sparse: bool) -> Block:
+    # A sparse matrix need not be cast for a product in double precision, so that costs little.
+    return Block(pairs.vectors.astype(pairs.vectors.dtype if is_sparse else pairs.dtype, "C"), None)
 
 
 @one_blas_thread()
@@ -148,23 +162,24 @@ def _triplets(problem: Problem, pairs: RitzPairs, r: Chunk) -> tuple[Chunk, Chun
 
 
 def leading_triplets(
-    a: Array,
+    a: Array | SparseMatrix,
     k: int,
     iteration: Iteration,
     vectors: bool,
     mean: Array | None = None,
+    factors: Array | None = None,
     fallback: Fallback | None = None,
 ) -> list[Array]:
-    """Return U, S and Vh, or S alone, of ``a`` less a ``mean`` row, in double precision."""
-    is_wide, side, dtype = a.shape[0] < a.shape[1], min(a.shape), working_dtype(a)
-    width = iteration.width(k, a.size, tile_budget(dtype, a))
-    problem = Problem(k, side, dtype, True, 1, iteration, width)
-    double = np.result_type(dtype, float)
-    pairs = _lazy_pairs(operand := Operand(a, is_wide, mean), problem, fallback)
+    """Return U, S and Vh, or S alone, of ``(a - mean) * factors``, in double precision."""
+    is_wide, side = a.shape[0] < a.shape[1], min(a.shape)
+    operator = Operator.of(a, is_wide, mean, factors)
+    problem = _problem(operator, k, iteration, True, 1)
+    double = np.result_type(problem.dtype, float)
+    pairs = _lazy_pairs(operator, problem, fallback)
 
     graph = Graph([pairs], "svd")
-    graph.add("svd-block", (0,), _as_block, block_of(pairs, 0))
-    images = Pass(operand, problem, graph.results("svd-block", 1)).images()
+    graph.add("svd-block", (0,), _as_block, block_of(pairs, 0), operator.is_sparse)
+    images = Pass(operator, problem, graph.results("svd-block", 1)).images()
     tree = TSQR([images], double, keep_q=vectors)
 
     graph = Graph([pairs, tree.R], "svd")
@@ -176,7 +191,7 @@ def leading_triplets(
         "svd-values": ((k,), np.dtype(float)),
         "svd-right": ((k, side), double),
     }
-    top, s, vh = graph.parts(found, parts, a)
+    top, s, vh = graph.parts(found, parts, operator.like)
     if not vectors:
         return [s]
     u = tree.multiply((k,), top)

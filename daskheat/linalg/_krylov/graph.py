@@ -1,7 +1,8 @@
 """The tasks of one pass over the matrix, which multiplies it by a block of vectors."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,10 @@ from daskheat.indexing.cuts import spans
 from daskheat.indexing.trees import reduce_tree
 from daskheat.linalg._krylov.kernels import passes
 from daskheat.linalg._krylov.kernels.passes import Block, Share
-from daskheat.linalg._krylov.plan import Problem, tall_tiles, triangle_tiles
-from daskheat.linalg._matrix.kernels.regions import Region
+from daskheat.linalg._krylov.plan import Problem
 from daskheat.linalg._matrix.kernels.tiles import cast
-from daskheat.linalg._matrix.operands import tile_budget
-from daskheat.linalg._matrix.strips import Regions
+from daskheat.linalg._operator.graph import Operator
+from daskheat.linalg._operator.kernels import add_images
 
 # One task adds up at most this many shares of a product.
 _FAN_IN = 8
@@ -33,54 +33,37 @@ _FAN_IN = 8
 _GATHERED_CELLS = 2**22
 
 
-class Operand(NamedTuple):
-    """The matrix to iterate on: ``a`` less a ``mean`` row of one chunk, perhaps transposed."""
-
-    a: Array
-    transposed: bool
-    mean: Array | None = None
-
-
-def _tile(block: Block, transposed: bool, mean: Chunk, columns: range, stored: Region) -> Region:
-    """Return a tile of the operand, to be read in the precision of the block."""
-    tile = stored.astype(block.rows.dtype)
-    tile = tile if mean is None else tile.less(mean[columns.start : columns.stop])
-    return tile.transposed() if transposed else tile
+def _as_columns(images: Chunk, dtype: np.dtype) -> Chunk:
+    return cast(images.T, dtype)
 
 
 class Pass:
-    """The graph that multiplies the operand by the `Block` that is the only result of ``block``."""
+    """The graph that multiplies the operator by the only result of ``block``, a `Block`."""
 
-    def __init__(self, operand: Operand, problem: Problem, block: Results) -> None:
-        a, self._transposed, mean = operand
-        self._problem, self._budget = problem, tile_budget(problem.dtype, a)
-        self._chunks = a.chunks[::-1] if self._transposed else a.chunks
+    def __init__(self, operator: Operator, problem: Problem, block: Results) -> None:
+        self._operator, self._problem = operator, problem
+        self._budget = operator.budget(problem.dtype)
         self._label = "svd" if problem.is_squared else "eigh"
-        self._meta = meta_like(a, np.result_type(problem.dtype, float))
-        inputs = [x for x in (a, mean, block) if x is not None]
-        self._graph = Graph(inputs, "krylov", self._transposed, problem, self._budget)
-        self._block, self._mean = block_of(block, 0), None if mean is None else block_of(mean, 0)
-        self._source = Regions(self._graph, a, problem.dtype)
-
-    def _read(self, rows: range, columns: range) -> Any:
-        down, across = (columns, rows) if self._transposed else (rows, columns)
-        stored = self._source.read(down, across)
-        return inline(_tile, self._block, self._transposed, self._mean, across, stored)
+        self._meta = meta_like(operator.like, np.result_type(problem.dtype, float))
+        roles = operator.transposed, operator.mean is None
+        self._graph = Graph([*operator.inputs, block], "krylov", roles, problem, self._budget)
+        self._block = block_of(block, 0)
+        self._vectors = inline(getattr, self._block, "rows")
+        self._read = partial(operator.reader(self._graph), vectors=self._vectors)
 
     def _add(self, label: str, index: Sequence[int], kernel: Any, *operands: Any) -> TaskRef:
-        return self._graph.add_tile(
-            f"{self._label}-{label}", index, None, kernel, self._block, *operands
-        )
+        name = f"{self._label}-{label}"
+        return self._graph.add_tile(name, index, None, kernel, self._block, *operands)
 
     def _bands_and_groups(self) -> list[list[range]]:
-        return [*map(spans, tall_tiles(self._chunks, self._problem.width, self._budget))]
+        return [*map(spans, self._operator.tiles(self._problem.width, self._budget))]
 
     def _images(self, band: range, groups: Sequence[range]) -> TaskRef:
         """Add the product of a band of rows with the block."""
         so_far: Any = None
         for group in groups:
-            operands = so_far, self._read(band, group), group.start
-            so_far = self._add("multiply", (band.start, group.start), passes.add_images, *operands)
+            task = add_images, so_far, self._read(band, group), self._vectors, group.start
+            so_far = self._graph.add_tile("svd-multiply", (band.start, group.start), None, *task)
         return so_far
 
     def _gram_shares(self) -> list[TaskRef]:
@@ -100,7 +83,7 @@ class Pass:
     def _hermitian_shares(self) -> list[TaskRef]:
         """Add the products with ``A``, given its lower triangle."""
         shares = []
-        for i, tiles in enumerate(triangle_tiles(self._chunks, self._budget)):
+        for i, tiles in enumerate(self._operator.lower_tiles(self._problem.width, self._budget)):
             corners = tuple((rows.start, columns.start) for rows, columns in tiles)
             operands = corners, *(self._read(*tile) for tile in tiles)
             shares.append(self._add("pass", (i,), passes.hermitian_share, *operands))
@@ -126,14 +109,14 @@ class Pass:
         """Return the tall matrix times the block's vectors, in double precision."""
         (bands, groups), double = self._bands_and_groups(), self._meta.dtype
         for i, band in enumerate(bands):
-            last = self._images(band, groups[:-1]), self._read(band, groups[-1]), groups[-1].start
-            images = inline(passes.add_images, self._block, *last)
-            self._graph.add("svd-images", (i, 0), cast, images, double)
+            last = self._read(band, groups[-1]), self._vectors, groups[-1].start
+            images = inline(add_images, self._images(band, groups[:-1]), *last)
+            self._graph.add("svd-images", (i, 0), _as_columns, images, double)
         chunks = tuple(map(len, bands)), (self._problem.k,)
         return self._graph.array("svd-images", chunks, self._meta)
 
 
-def multiply(operand: Operand, problem: Problem, block: Block) -> Sequence[Share]:
+def multiply(operator: Operator, problem: Problem, block: Block) -> Sequence[Share]:
     """Run one pass, from the body of a loop."""
-    shares: Sequence[Share] = compute_together([Pass(operand, problem, share(block)).shares()])[0]
+    shares: Sequence[Share] = compute_together([Pass(operator, problem, share(block)).shares()])[0]
     return shares

@@ -24,27 +24,36 @@ _LARGEST_TILE = 6 * 2**30
 _DASKS_CHUNK_SIZE = 2**27
 
 
-def as_matrices(a: Any, name: str = "a", *, batch: bool = True) -> Array:
-    """Return ``a`` as a dense matrix or, if ``batch`` allows, a stack of them."""
-    array = as_dense(a, name)
+def require_matrices(array: Array, name: str = "a", *, batch: bool = True) -> None:
+    """Refuse what is neither a matrix nor, if ``batch`` allows, a stack of them."""
     if array.ndim < 2 or (array.ndim > 2 and not batch):
         raise np.linalg.LinAlgError(
             f"{name} must have {'at least' if batch else 'exactly'} two dimensions, "
             f"got shape {array.shape}"
         )
+
+
+def as_matrices(a: Any, name: str = "a", *, batch: bool = True) -> Array:
+    """Return ``a`` as a dense matrix or, if ``batch`` allows, a stack of them."""
+    require_matrices(array := as_dense(a, name), name, batch=batch)
     return array
 
 
 def as_square(a: Any) -> Array:
-    """Return ``a`` as a square matrix, or a stack of them, with known chunk sizes."""
-    array = as_matrices(a)
+    """Return ``a`` as a dense square matrix, or a stack of them, with known chunk sizes."""
+    require_square(array := as_dense(a, "a"))
+    return array
+
+
+def require_square(array: Array, *, batch: bool = True) -> None:
+    """Refuse an argument ``a`` that is not square, or whose chunk sizes are unknown."""
+    require_matrices(array, batch=batch)
     require_known_chunks(array, "a")
     if array.shape[-1] != array.shape[-2]:
         raise np.linalg.LinAlgError(
             f"a must be square in its last two axes, got shape {array.shape}; "
             "lstsq and svd take rectangular matrices"
         )
-    return array
 
 
 def as_system(a: Any, b: Any) -> tuple[Array, Array]:

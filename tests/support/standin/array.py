@@ -113,7 +113,12 @@ class DeviceArray:
     def __array__(self, *args, **kwargs):
         raise TypeError("a device array was converted to NumPy")
 
-    get = tolist = tobytes = __array__
+    get = tobytes = __array__
+
+    @observed("cupy.ndarray.tolist")
+    def tolist(self):
+        # Counts that plan further tasks may come back, but no values.
+        return self._values.tolist() if self.dtype.kind in "iu" else self.__array__()
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
         if not hasattr(xp, ufunc.__name__) or not all(map(_is_operand, inputs)):

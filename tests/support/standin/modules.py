@@ -6,7 +6,7 @@ from types import ModuleType
 import numpy as np
 
 from tests.support import cupy_surface as surface
-from tests.support.standin import cublas, cusolver
+from tests.support.standin import cublas, cusolver, cusparse
 from tests.support.standin.array import DeviceArray, Ufunc, offer, xp
 
 
@@ -105,3 +105,4 @@ def fill_modules():
     _module("cupyx").errstate = cusolver.errstate
     _module("cupyx.scipy")
     _fill("cupyx.scipy.linalg", None, surface.SCIPY_LINALG)
+    vars(_module("cupyx.scipy.sparse")).update(cusparse.FUNCTIONS)

@@ -19,13 +19,14 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
 from daskheat.backends.heap import reusing_slabs
-from daskheat.backends.reductions import reduce_along
+from daskheat.backends.reductions import squared_norms
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._krylov.kernels.passes import Block, Share
 from daskheat.linalg._krylov.plan import Problem, basis_width
 from daskheat.linalg._matrix.kernels.noise import noise
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.regions import mirrored
+from daskheat.linalg._matrix.kernels.tiles import column_major_copy, identity
 
 _EPS = float(np.finfo(np.float64).eps)
 # Above this share of the largest eigenvalue of AᴴA, squaring costs under two digits.
@@ -39,6 +40,9 @@ _THREE_DIGITS = 4e-4
 _OWN_TOLERANCES = 16
 # The direct method's own rounding, as a share of the norm. No residual needs to be smaller.
 _ROUNDING = 4 * _EPS
+# CholeskyQR2 serves while each row of R keeps this share of its image, and the rows' scaled Gram
+# matrix has no smaller eigenvalue. Otherwise Householder's QR takes over, at twice the cost.
+_LEAST_NEW = 1e-6
 
 
 class NotConverged(np.linalg.LinAlgError):
@@ -97,16 +101,41 @@ def _without(rows: Chunk, Q: Chunk) -> Chunk:
 
 
 def _norms(rows: Chunk) -> Chunk:
-    return reduce_along(abs(rows) ** 2, "sum", 1) ** 0.5
+    return squared_norms(rows.T) ** 0.5
 
 
-def _extend(Q: Chunk, T: Chunk, V: Chunk, AV: Chunk) -> tuple[Chunk, Chunk, Chunk]:
-    """Return Q with the block V added, T to match, and R."""
-    xp, old = namespace(Q), len(Q)
-    Q = xp.concatenate([Q, V])
-    lower, inside = xp.zeros((len(Q), len(Q)), Q.dtype), AV @ adjoint(Q)
-    lower[:old, :old], lower[old:] = T, inside.conj()
-    return Q, mirrored(lower), _without(AV - inside @ Q, Q)
+class _Basis:
+    """Q and T. Q's rows lie in one buffer, so that it grows without being copied."""
+
+    def __init__(self, like: Chunk, most: int) -> None:
+        self._rows = namespace(like).empty((most, like.shape[1]), like.dtype)
+        self.restart(like[:0], like[:0, :0])
+
+    def restart(self, Q: Chunk, T: Chunk) -> None:
+        """Go on from these Ritz vectors and values."""
+        self._rows[: len(Q)] = Q
+        self.Q, self.T, self._coupled = self._rows[: len(Q)], T, 0
+
+    def has_room(self, count: int) -> bool:
+        """Tell whether so many more vectors fit."""
+        return len(self.Q) + count <= len(self._rows)
+
+    def extend(self, V: Chunk, AV: Chunk) -> Chunk:
+        """Add the block V, and return R."""
+        xp, old = namespace(V), len(self.Q)
+        Q = self._rows[: old + len(V)]
+        Q[old:] = V
+        # But for rounding, A V meets only V and the block before it, or all of a restarted basis.
+        # So the first of the two passes of Gram and Schmidt needs only those.
+        near = AV @ adjoint(Q[self._coupled :])
+        R = AV - near @ Q[self._coupled :]
+        inside = R @ adjoint(Q)
+        R -= inside @ Q
+        inside[:, self._coupled :] += near
+        lower = xp.zeros((len(Q), len(Q)), Q.dtype)
+        lower[:old, :old], lower[old:] = self.T, inside.conj()
+        self.Q, self.T, self._coupled = Q, mirrored(lower), old
+        return R
 
 
 def _graded_eigh(T: Chunk, eps: float) -> tuple[Chunk, Chunk]:
@@ -119,10 +148,25 @@ def _graded_eigh(T: Chunk, eps: float) -> tuple[Chunk, Chunk]:
     return roots**2, adjoint(vh)
 
 
-def _next_block(R: Chunk, Q: Chunk, *seeds: int) -> Chunk:
+def _by_cholesky(rows: Chunk, gram: Chunk) -> Chunk:
+    ops = backend(rows)
+    lower = ops.cholesky(column_major_copy(gram))
+    return ops.solve_left(lower, identity(gram, len(gram)).T, lower=True) @ rows
+
+
+def _next_block(R: Chunk, AV: Chunk, Q: Chunk, is_single: bool, *seeds: int) -> Chunk:
+    """Return orthonormal rows that span R, and are orthogonal to Q."""
+    gram = R @ adjoint(R)
+    norms = gram.diagonal().real ** 0.5
+    if bool((norms > _LEAST_NEW * _norms(AV) + _EPS**4).all()):
+        least = backend(R).eigh(gram / norms / norms[:, None], False)[0]
+        if bool(least > _LEAST_NEW):
+            V = _by_cholesky(R, gram)
+            # That magnifies R's rounding, though to far less than products in single precision err.
+            V = V if is_single else _without(V, Q)
+            return _by_cholesky(V, V @ adjoint(V))
     # Noise at the level of rounding gives a direction to images that the basis holds already.
-    sizes = _EPS * (_norms(R) + _EPS**4)
-    V = R + sizes[:, None] * noise(R, R.shape, *seeds)
+    V = R + _EPS * (norms + _EPS**4)[:, None] * noise(R, R.shape, *seeds)
     return _orthonormal(_without(_orthonormal(_without(V, Q)), Q))
 
 
@@ -139,11 +183,11 @@ def _limits(problem: Problem, shares: Chunk, is_last_pass: bool) -> Chunk:
 def _not_converged(problem: Problem, reason: str) -> NotConverged:
     passes, double = problem.iteration.passes, np.result_type(problem.dtype, float)
     cast = "" if double == problem.dtype else f" on a.astype('{double}')"
+    first = "Allow" if problem.is_sparse else f"Use method='direct'{cast}; or allow"
     return NotConverged(
         f"the randomized {'SVD' if problem.is_squared else 'eigh'} did not converge in "
-        f"passes={passes}: {reason}. Use method='direct'{cast}; or allow more, as with "
-        f"passes={max(16, 4 * passes)}; or give a larger tol; or ask for a larger k, which needs "
-        "fewer passes"
+        f"passes={passes}: {reason}. {first} more, as with passes={max(16, 4 * passes)}; or give "
+        "a larger tol; or ask for a larger k, which needs fewer passes"
     )
 
 
@@ -158,10 +202,11 @@ def _iterate(A: _Operator, V: Chunk, problem: Problem) -> RitzPairs | Chunk:
             return RitzPairs(theta[:k] ** 0.5, V[:k], xp.zeros(k), float(theta[0] ** 0.5), A.dtype)
         if theta[k - 1] < least_share**2 * theta[0]:
             return V
-    Q, T, norm = V[:0], V[:0, :0], _EPS**4
+    basis, norm = _Basis(V, most := basis_width(k, problem.side)), _EPS**4
     reason = "it needs more to measure a residual"
     while A.passes < passes:
-        Q, T, R = _extend(Q, T, V, A(V))
+        R = basis.extend(V, AV := A(V))
+        Q, T = basis.Q, basis.T
         if problem.is_squared and theta[k - 1] < _UNGRADED * theta[0]:
             theta, Y = _graded_eigh(T, float(np.finfo(A.dtype).eps))
         else:
@@ -191,9 +236,9 @@ def _iterate(A: _Operator, V: Chunk, problem: Problem) -> RitzPairs | Chunk:
                 f"{float(residuals[worst] / excess[worst]):.2e} is needed"
             )
 
-        V = _next_block(R, Q, seed, A.passes)
-        if len(Q) + len(V) > (most := basis_width(k, problem.side)):
-            Q, T = Y[:, : most // 2].T @ Q, xp.diag(theta[: most // 2])
+        V = _next_block(R, AV, Q, A.is_single, seed, A.passes)
+        if not basis.has_room(len(V)):
+            basis.restart(Y[:, : most // 2].T @ Q, xp.diag(theta[: most // 2]))
     raise _not_converged(problem, reason)
 
 

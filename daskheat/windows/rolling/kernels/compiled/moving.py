@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.windows.rolling.kernels.compiled import by_dtype, compiled, step
+from daskheat.backends.compiler import by_dtype, compiled, step
 
 _SUM, _MEAN, _COUNT, _MIN, _MAX, _VAR, _STD = range(7)
 _KINDS = "sum", "mean", "count", "min", "max", "var", "std"

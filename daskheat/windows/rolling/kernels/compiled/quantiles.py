@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from daskheat.backends.compiler import by_dtype, step
 from daskheat.indexing.cuts import ceil_div
-from daskheat.windows.rolling.kernels.compiled import by_dtype, step
 
 # So many sorted windows stay in the cache; and their rows are no power of two apart.
 _LANES = 96

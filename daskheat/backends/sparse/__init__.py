@@ -1,0 +1,1 @@
+"""Sparse chunks: their one working format, and its products with dense vectors."""

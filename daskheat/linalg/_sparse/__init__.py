@@ -1,0 +1,1 @@
+"""Matrices with sparse chunks: reading them in tiles, and their products."""

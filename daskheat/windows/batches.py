@@ -43,8 +43,12 @@ def as_batching(
     out_shape: Any,
     dtype: Any,
     batch_size: Any,
+    uncropped: float = 1,
 ) -> Batching:
-    """Check the arguments that describe batches, and fill in those that are ``None``."""
+    """Check the arguments that describe batches, and fill in those that are ``None``.
+
+    ``func`` may hold ``uncropped`` times the cells that it returns.
+    """
     core = tuple(as_axis(entry, x.ndim, "core_axes") for entry in as_list(core_axes))
     if len({*core, *windows}) < len(core) + len(windows):
         raise ValueError(
@@ -62,7 +66,8 @@ def as_batching(
         out_shape, dtype = result.shape[1:], result.dtype if dtype is None else dtype
     if batch_size is None:
         target = backend(meta_of(x)).slab(_HOST_BATCH_BYTES, _DEVICE_BATCH_BYTES)
-        each = max(1, math.prod(window_shape) * x.itemsize, math.prod(out_shape) * dtype.itemsize)
+        out_bytes = math.ceil(uncropped * math.prod(out_shape) * dtype.itemsize)
+        each = max(1, math.prod(window_shape) * x.itemsize, out_bytes)
         batch_size = max(1, min(target, chunk_size_limit()) // each)
     batch_size = as_int(batch_size, "batch_size", minimum=1)
     return Batching(tuple(windows), widths, core, batch_size, out_shape, dtype)

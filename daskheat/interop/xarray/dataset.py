@@ -155,6 +155,8 @@ class DatasetHeat:
             for name, array in _with_all(data, dims).items()
         }
         changed = [d for d in core if any(x.sizes.get(d) != data.sizes[d] for x in found.values())]
+        scalings = blending.scalings_by_dim(dims, size, options.get("out_scale", 1), 0)
+        changed += [d for d, scaling in scalings.items() if scaling.up != scaling.down]
         return _among(data, found, changed)
 
     @keeps_kind

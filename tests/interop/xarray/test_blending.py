@@ -87,6 +87,61 @@ def test_a_dataset_blends_each_variable():
     xr.testing.assert_allclose(fewer, SCENE.isel(band=[0, 1]).drop_vars(["band", "gain"]))
 
 
+def double(batch):
+    return batch.repeat(2, axis=-1)
+
+
+def test_a_rescaled_dimension_gets_the_centres_of_its_cells():
+    image = IMAGE.assign_coords(lat=IMAGE.y + IMAGE.x, row=("y", np.arange(10)))
+    image["x"] = image.x.assign_attrs(units="m", bounds="x_bounds")
+    options = {"core_dims": "band", "out_dims": {"band": 3}, "out_margin": {"y": 1}}
+    with no_compute():
+        found = image.heat.blend_windows(double, ("y", "x"), 4, 2, out_scale={"x": 2}, **options)
+    expected = image.drop_vars("lat").isel(x=np.arange(14) // 2)
+    xr.testing.assert_allclose(found, expected.assign_coords(x=np.arange(14) / 2 - 0.25))
+    assert found.x.attrs == {"units": "m"}
+
+
+def seconds(values, unit):
+    return np.datetime64("2001-01-01", unit) + (1000 * np.array(values)).astype("m8[ms]")
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (np.array([9, 7, 5, 3, 1], "uint8"), [8, 4, 0]),
+        ([0, 1, 3, 7, 8], [0.5, 5, 8.5]),
+        (seconds(range(5), "s").astype("M8[s]"), seconds([0.5, 2.5, 4.5], "s")),
+        (seconds(range(5), "ns"), seconds([0.5, 2.5, 4.5], "ns")),
+        ([340, 350, 0, 10, 20], None),
+        (list("abcde"), None),
+        ([3], None),
+    ],
+)
+def test_a_coarser_index_is_true_or_dropped(labels, expected):
+    line = xr.DataArray(np.ones(len(labels)), coords={"t": labels})
+    found = line.heat.blend_windows(lambda b: b[:, ::2], "t", 4, 2, out_scale=0.5)
+    if expected is None:
+        assert not found.coords
+    else:
+        np.testing.assert_array_equal(found.t, expected)
+
+
+def test_a_rescaled_calendar_keeps_its_dates():
+    pytest.importorskip("cftime")
+    days = xr.date_range("2001-02-27", periods=9, calendar="360_day", use_cftime=True)
+    line = xr.DataArray(np.ones(9), coords={"t": days})
+    found = line.heat.blend_windows(lambda b: b[:, ::3], "t", 6, 3, out_scale=1 / 3)
+    assert found.indexes["t"].equals(days[1::3])
+
+
+def test_a_dataset_keeps_nothing_stale_along_a_rescaled_dimension():
+    scene = SCENE.assign(note=("x", list("abcdefg"))).assign_coords(column=("x", np.arange(7)))
+    found = scene.heat.blend_windows(double, "x", 4, 2, out_scale=2, out_margin=1)
+    expected = SCENE.isel(x=np.arange(14) // 2).assign_coords(x=np.arange(14) / 2 - 0.25)
+    xr.testing.assert_allclose(found, expected)
+
+
 def test_a_dataset_folds_each_variable_along_what_it_has():
     scene = SCENE.assign(row=("y", np.arange(10.0)))
     windows = scene.heat.unfold(("y", "x"), (4, 3), (3, 2))
@@ -110,6 +165,7 @@ def test_a_dataset_folds_each_variable_along_what_it_has():
         (lambda x: x.heat.blend_windows(ramp, "y", 4, 2, out_dims="x"), "already the name"),
         (lambda x: x.heat.blend_windows(ramp, "y", 4, 2, out_dims="k"), "as many names"),
         (lambda x: x.heat.blend_windows(ramp, "y", 4, 2, weights=IMAGE), "weights has dim"),
+        (lambda x: x.heat.blend_windows(ramp, "y", 4, 2, out_scale={"x": 2}), "out_scale must"),
     ],
 )
 def test_bad_arguments(data, call, message):

@@ -45,8 +45,10 @@ def require_dense_chunk(chunk: Chunk, name: str = "the array") -> None:
     """Raise a `TypeError` that names the type of a chunk that is not `is_dense`."""
     if not is_dense(chunk):
         kind = f"{type(chunk).__module__}.{type(chunk).__qualname__}"
+        # A function that takes sparse chunks gets here only if their array's meta is dense.
+        hint = " (where sparse ones are taken, the meta must be sparse)" * hasattr(chunk, "nnz")
         raise TypeError(
-            f"{name} has chunks of type {kind}, but dense NumPy or CuPy chunks are needed; "
+            f"{name} has chunks of type {kind}, but dense NumPy or CuPy chunks are needed{hint}; "
             f"convert each chunk first, in a Dask array with map_blocks(lambda chunk: "
             f"{dense_code(chunk, 'chunk')}, dtype='{getattr(chunk, 'dtype', 'float64')}')"
         )

@@ -15,11 +15,12 @@ from daskheat.backends.sparse.csr import is_sparse, require_sparse_matrix
 from daskheat.core.adapter import Array, compute_together, meta_of, reduce_axes
 from daskheat.core.arguments import as_choice, as_flag, require_known_chunks
 from daskheat.core.graph import borrowed
-from daskheat.core.kinds import as_array, is_lazy, keeps_kind, refuse_operator
+from daskheat.core.kinds import is_lazy, keeps_kind, refuse_operator
 from daskheat.core.workers import require_room
 from daskheat.decomposition._leading import SOLVERS, accurate_iteration, data_scales, noise_floor
-from daskheat.decomposition._projection import project, project_rows
+from daskheat.decomposition._projection import project_rows
 from daskheat.decomposition._scatter import Scatter, merged
+from daskheat.decomposition._sparse_residuals import residual_squares
 from daskheat.decomposition._spectrum import (
     Request,
     Spectrum,
@@ -27,6 +28,7 @@ from daskheat.decomposition._spectrum import (
     leading_spectrum,
     prefers_one_pass,
     require_finite,
+    scores_of,
     sparse_spectrum,
     stays_sparse,
     whole_spectrum,
@@ -36,7 +38,6 @@ from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.signs import signed_columns, tie_margins
 from daskheat.linalg._matrix.operands import as_matrices, require_matrices, working_dtype
 from daskheat.linalg._sparse.matrix import as_dense_or_sparse, densified, has_sparse_chunks
-from daskheat.linalg._sparse.products import dense_product
 
 # A merge holds this many triangles, and the SVD of the last one about as many.
 _TRIANGLES = 6
@@ -267,10 +268,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         )
         if not isinstance(x, Array):
             return project_rows(Region(dtype, [[x]]).less(self.mean_), components)
-        mean = as_array(self.mean_[None])
-        if has_sparse_chunks(x):
-            return dense_product(x, as_array(components.T).rechunk({1: -1}), dtype, mean)
-        return project(x, as_array(components), dtype, mean)
+        return scores_of(x, components, self.mean_, dtype)
 
     @keeps_kind
     def transform(self, X: Any) -> Any:
@@ -328,21 +326,26 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         x = self._samples(X)
         return _at_once(self._log_likelihoods, x) if is_sparse(x) else self._log_likelihoods(x)
 
+    def _residual_squares(self, x: Any, scores: Any) -> Any:
+        if isinstance(x, Array) and has_sparse_chunks(x) and x.size:
+            return residual_squares(x, scores, self.components_, self.mean_, self.scale_)
+        x = densified(x, scores.dtype) if isinstance(x, Array) else x
+        return _row_sums((self._scaled(x - self.mean_) - _times(scores, self.components_)) ** 2)
+
     def _log_likelihoods(self, x: Any) -> Any:
         (along, across), n = self._model_variances(), self.n_features_in_
-        x = densified(x, working_dtype(x)) if isinstance(x, Array) else x
         scores = self._scores(x, self.components_)
         distances = _row_sums(scores**2 / along)
         log_det = float(namespace(along).log(along).sum())
         if self.n_components_ < n:
-            outside = self._scaled(x - self.mean_) - _times(scores, self.components_)
-            distances = distances + _row_sums(outside**2) / across
+            distances = distances + self._residual_squares(x, scores) / across
             log_det += (n - self.n_components_) * math.log(across)
         return -(distances + log_det + n * math.log(2 * math.pi)) / 2
 
     def score(self, X: Any, y: Any = None) -> float:
         """Compute the mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        mean = self.score_samples(X).mean()
+        return float(mean.compute() if is_lazy(mean) else mean)
 
 
 def _to_compute(x: Any) -> tuple[Array, dict[str, Any]]:

@@ -15,16 +15,20 @@ from daskheat.decomposition._moments import join_columns, strip_moments
 from daskheat.decomposition._projection import project
 from daskheat.decomposition._scatter import Scatter, scatter_of
 from daskheat.decomposition._sparse_moments import sparse_moments
+from daskheat.decomposition._sparse_residuals import residual_squares
 from daskheat.linalg._krylov.api import leading_triplets
 from daskheat.linalg._krylov.plan import Iteration, block_width
 from daskheat.linalg._matmul import matmul
 from daskheat.linalg._matrix.operands import tile_budget, working_dtype
 from daskheat.linalg._sparse.kernels import LARGE_MEAN
-from daskheat.linalg._sparse.matrix import SparseMatrix, densified
+from daskheat.linalg._sparse.matrix import SparseMatrix, has_sparse_chunks
+from daskheat.linalg._sparse.products import dense_product
 
 # The variance left out is the total minus that found. Below this many epsilons of the total, the
 # difference has too few digits, and another pass measures it.
 _LEAST_REST = 2**16
+# Below this norm, the squares of a column's entries underflow in double precision.
+_LEAST_NORM = 1e-145
 # Up to this many features, one pass over tall data costs less than iterating.
 _FEW_FEATURES = 2048
 # So it does if the shorter side is at most this many times the iteration's block width.
@@ -84,9 +88,9 @@ def stays_sparse(x: Array, k: int | None, method: str) -> bool:
     """Tell whether to iterate on sparse samples, and not to make them dense block by block."""
     side = min(x.shape)
     if k is not None and method != "direct" and Iteration.pays(k, side):
-        return method != "auto" or side > min(
-            LARGEST_DENSE_SIDE, _FEW_SPARSE_BLOCKS * block_width(k)
-        )
+        few = min(LARGEST_DENSE_SIDE, _FEW_SPARSE_BLOCKS * block_width(k))
+        # Only tall data streams through the direct method.
+        return method != "auto" or side > few or side < x.shape[1]
     if side > LARGEST_DENSE_SIDE:
         raise TypeError(
             f"X has sparse chunks and both sides above {LARGEST_DENSE_SIDE}, so only an iteration "
@@ -126,6 +130,15 @@ def _row(values: Chunk) -> Array:
     return as_array(values).rechunk(-1)
 
 
+def scores_of(x: Array, components: Chunk, mean: Chunk, dtype: np.dtype) -> Array:
+    """Return ``(x - mean) @ components.T`` for dense or sparse samples."""
+    if has_sparse_chunks(x):
+        return dense_product(
+            x, as_array(components.T).rechunk({1: -1}), dtype, as_array(mean[None])
+        )
+    return project(x, as_array(components), dtype, as_array(mean[None]))
+
+
 class _Columns:
     """The means of the features, and their scales. It computes them."""
 
@@ -134,7 +147,15 @@ class _Columns:
         self.mean, self.squares = found.shift + found.offset, found.squares
         xp = namespace(self.mean)
         require_finite((found.present == x.size) & xp.isfinite(self.mean).all())
-        norms = xp.maximum(self.squares, 0) ** 0.5
+        norms, info = xp.maximum(self.squares, 0) ** 0.5, np.finfo(working_dtype(x))
+        # A column that varies has its mean apart from its first entry, even if its squares vanish.
+        is_lost = (found.offset != 0) & (norms < max(_LEAST_NORM, float(info.tiny / info.eps)))
+        counts = request.standardize or bool((norms < _LEAST_NORM / float(info.eps)).all())
+        if not bool(xp.isfinite(self.squares.sum())) or (counts and bool(is_lost.any())):
+            raise ValueError(
+                "the features of X are too large or too small for their variances to be added up; "
+                "multiply X by a constant that brings them nearer to 1"
+            )
         self.scale = _standard_deviations(norms, len(x)) if request.standardize else None
         self.factors = None if self.scale is None else _row(1 / self.scale)
 
@@ -147,10 +168,13 @@ def _completed(
     total, is_part = float((columns.squares / scale**2).sum()), request.k < min(x.shape)
     rest = total - float((s.astype(float) ** 2).sum()) if is_part else 0
     if is_part and rest < _LEAST_REST * eps * total:
-        x, mean, double = densified(x, working_dtype(x)), _row(columns.mean), np.dtype(float)
-        scores = project(x, as_array(vh / scale), double, mean[None])
-        outside = centred(x, mean, columns.factors, double) - matmul(scores, vh)
-        [squares] = compute_together([reduce_axes(np.sum, outside**2, None)], **request.options)
+        mean, double = _row(columns.mean), np.dtype(float)
+        scores = scores_of(x, vh / scale, columns.mean, double)
+        if has_sparse_chunks(x):
+            outside = residual_squares(x, scores, vh, columns.mean, columns.scale)
+        else:
+            outside = (centred(x, mean, columns.factors, double) - matmul(scores, vh)) ** 2
+        [squares] = compute_together([reduce_axes(np.sum, outside, None)], **request.options)
         rest = float(squares.sum())
     return Spectrum(len(x), columns.mean, columns.scale, s, vh, rest)
 
@@ -167,15 +191,20 @@ def leading_spectrum(x: Array, request: Request) -> Spectrum:
 def sparse_spectrum(x: Array, request: Request) -> Spectrum:
     """Do `leading_spectrum` for sparse samples, which are computed once and stay sparse."""
     k, _, _, tol, seed, options = request
-    matrix = SparseMatrix.of(x, working_dtype(x))
-    matrix = replace(matrix, tiles=persist_together([matrix.tiles], **options)[0])
-    columns = _Columns(sparse_moments(matrix), x, request)
+
+    def measured(lazy: SparseMatrix) -> tuple[SparseMatrix, _Columns]:
+        kept = replace(lazy, tiles=persist_together([lazy.tiles], **options)[0])
+        return kept, _Columns(sparse_moments(kept), x, request)
+
+    matrix, columns = measured(SparseMatrix.of(x, working_dtype(x)))
     # A column whose mean would cancel in a product is almost full, so it can be centred as stored.
     large = columns.mean * (abs(columns.mean) > abs(LARGE_MEAN * columns.squares / len(x)) ** 0.5)
-    matrix = matrix.less(large) if bool(large.any()) else matrix
-    iteration, mean = accurate_iteration(x, k, tol, None, seed), _row(columns.mean - large)
-    found = leading_triplets(matrix, k, iteration, True, mean, columns.factors)
+    if bool(large.any()):
+        # That rounds its entries, so the variances must be those of the rounded ones.
+        matrix, columns = measured(matrix.less(large))
+    iteration = accurate_iteration(x, k, tol, None, seed)
+    found = leading_triplets(matrix, k, iteration, True, _row(columns.mean), columns.factors)
     s, vh = compute_together(found[1:], **options)
-    # The last pass is in double precision, but the centred columns were rounded.
-    eps = np.finfo(matrix.dtype if bool(large.any()) else float).eps
-    return _completed(x, columns, s, vh, float(eps), request)
+    columns.mean = columns.mean + large
+    # The last pass over a sparse matrix is in double precision.
+    return _completed(x, columns, s, vh, float(np.finfo(float).eps), request)

@@ -1,5 +1,7 @@
 """`PCA` of sparse and of standardized samples, against scikit-learn's of the dense values."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,7 +9,8 @@ import sklearn.decomposition
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskheat.decomposition import PCA, _spectrum
+from daskheat.backends.sparse.csr import Csr
+from daskheat.decomposition import PCA
 from tests.support.devices import NUMPY
 from tests.support.graphs import no_compute
 from tests.support.sparse_matrices import FORMATS, sparse_array, thinned
@@ -78,13 +81,13 @@ def test_dense_samples_are_standardized(solver):
 
 def test_many_features_stay_sparse_and_are_computed_once(monkeypatch):
     made, a = [], samples((300, 200), "float64")
-    densified = calls_to(monkeypatch, _spectrum, "densified")
+    densified = calls_to(monkeypatch, Csr, "dense")
     x = sparse_array(a, (100, -1))
     lazy = x.map_blocks(lambda chunk: made.append(chunk.shape) or chunk, meta=x._meta)
     ours = PCA(2).fit(lazy)
     assert made == [(100, 200)] * 3
     assert ours._scatter is None
-    assert not densified
+    assert {tile.shape for (tile,) in densified} == {(1, 200)}
     assert_fits(ours, a, x, False)
 
 
@@ -101,7 +104,28 @@ def test_in_memory_in_batches_and_of_low_rank():
     assert 0 <= PCA(2).fit(flat).noise_variance_ < 1e-20
 
 
+@pytest.mark.parametrize("shape", [(4000, 3000), (190, 60_000)])
+def test_neither_a_dominant_column_nor_the_score_makes_it_dense(shape):
+    rng, (m, n) = np.random.default_rng(0), shape
+    coords = rng.integers(0, m, 9000), rng.integers(1, n, 9000)
+    a = scipy.sparse.coo_array((rng.random(9000), coords), shape).tolil()
+    a[:, [0]] = 1e9 + 1e7 * rng.random((m, 1))
+    tracemalloc.start()
+    try:
+        ours = PCA(1).fit(a := a.tocsr())
+        score, peak = ours.score(a), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    rest = (a[:, 1:] ** 2).sum() - (a[:, 1:].sum(axis=0) ** 2).sum() / m
+    np.testing.assert_allclose(ours.noise_variance_, rest / (m - 1) / (min(shape) - 1), rtol=0.02)
+    assert np.isfinite(score)
+    assert peak < 8 * m * n / 2
+
+
 def test_refusals():
+    for scale in (1e-170, 1e160):
+        with pytest.raises(ValueError, match="nearer to 1"):
+            PCA(2).fit(scipy.sparse.csr_array(thinned((300, 200)) * scale))
     for k, solver in [(None, "auto"), (0.9, "auto"), (2, "full")]:
         with pytest.raises(TypeError, match="n_components as a count"):
             PCA(k, svd_solver=solver).fit(scipy.sparse.eye(5000, format="csr"))

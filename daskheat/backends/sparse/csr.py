@@ -64,6 +64,11 @@ class Csr(NamedTuple):
             require_dense_chunk(chunk)
             chunk = sparse_library(chunk).coo_matrix(chunk)
         require_sparse_matrix(chunk)
+        if dtype is not None and not np.can_cast(chunk.dtype, dtype, "same_kind"):
+            raise TypeError(
+                f"a sparse chunk has dtype {chunk.dtype}, which its array's dtype does not admit; "
+                "give the array the true dtype"
+            )
         if hasattr(chunk, "fill_value"):
             coo = chunk.asformat("coo")
             data = coo.data.astype(np.float32) if coo.dtype == np.float16 else coo.data

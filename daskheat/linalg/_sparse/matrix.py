@@ -67,7 +67,7 @@ def _in_row_chunks(x: Any, borrow: bool) -> Array:
     parts = min(budget.threads, entries // _FEWEST_ENTRIES)
     parts = max(1, parts, math.ceil(entries * (x.dtype.itemsize + INDEX_BYTES) / budget.nbytes))
     heights = nearly_even(m, ceil_div(m, parts)) or (0,)
-    graph = Graph([], uuid4().hex if borrow else tokenize(*whole, heights))
+    graph = Graph([], uuid4().hex if borrow else tokenize(*whole, heights, is_spmatrix(x)))
     for i, rows in enumerate(spans(heights)):
         chunk = whole.part(slice(rows.start, rows.stop))
         graph.constant("array", chunk if borrow else chunk.copy(), (i, 0))

@@ -75,7 +75,7 @@ def sparse_product(a: Array, b: Array, dtype: np.dtype) -> Array:
     # A run ends where a chunk of either factor does, so it reads few chunks of both.
     cuts = sorted({*edges(a.chunks[1]), *edges(b.chunks[0])})
     runs = spans(few_at_a_time(tuple(np.diff(cuts).tolist()), math.inf))
-    graph = Graph([x.tiles for x in factors], "matmul", a.name, b.name, dtype)
+    graph = Graph([x.tiles for x in factors], "matmul", a.name, b.name, dtype, is_matrix)
     for i, rows in enumerate(spans(chunks[0])):
         for j, columns in enumerate(spans(chunks[1])):
             tile: Any = inline(Csr.zeros, meta, (len(rows), len(columns)))

@@ -72,6 +72,15 @@ def test_two_sparse_factors_on_each_device(device):
     assert_close(device.compute(linalg.matmul(linalg.matmul(x, x), ones)), (a @ a).sum(axis=1))
 
 
+def test_keys_tell_matrices_from_arrays_and_a_false_dtype_is_refused():
+    a, b = scipy.sparse.csr_array(np.eye(2) / 2), scipy.sparse.csr_matrix(np.eye(2) / 2)
+    assert linalg.matmul(a, a).name != linalg.matmul(b, a).name
+    x = sparse_array(a.toarray())
+    x._meta = x._meta.astype(int)
+    with pytest.raises(TypeError, match="true dtype"):
+        linalg.matmul(x, [1, 1]).compute()
+
+
 @pytest.mark.slow
 def test_matrices_in_memory_tensors_and_vectors():
     a, v = thinned((30, 20)), random_data(20)

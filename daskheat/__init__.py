@@ -1,9 +1,9 @@
-"""Tilings, windows, stencils and dense linear algebra for Dask arrays on any chunking.
+"""Tilings, windows, stencils, FFTs and linear algebra for Dask arrays on any chunking.
 
 Importing the package adds the property ``heat`` to Dask arrays: ``x.heat.resplit(1)``.
 """
 
-from daskheat import linalg
+from daskheat import fft, linalg
 from daskheat.cluster.collectives import all_gather, all_reduce, reduce_scatter
 from daskheat.cluster.placement import place
 from daskheat.cluster.shapes import CollectiveShape
@@ -17,11 +17,13 @@ from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, s
 from daskheat.tiles.split_tiles import SplitTiles
 from daskheat.tiles.square_diag_tiles import SquareDiagTiles
 from daskheat.windows.blend import blend_windows
+from daskheat.windows.convolution.api import convolve
 from daskheat.windows.fold import fold
 from daskheat.windows.halo.api import halo, trim
 from daskheat.windows.halo.boundaries import Profile
 from daskheat.windows.mapping import map_windows
 from daskheat.windows.rolling.api import reduce_windows, rolling
+from daskheat.windows.rolling.exponential import rolling_exp
 from daskheat.windows.stencil.api import stencil
 from daskheat.windows.unfold import unfold
 
@@ -37,6 +39,8 @@ __all__ = [
     "all_reduce",
     "balance",
     "blend_windows",
+    "convolve",
+    "fft",
     "fold",
     "from_torch",
     "halo",
@@ -49,6 +53,7 @@ __all__ = [
     "reduce_windows",
     "resplit",
     "rolling",
+    "rolling_exp",
     "split_axis",
     "stencil",
     "to_cpu",

@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 from numpy.lib.stride_tricks import sliding_window_view as windows
 
 import daskheat as dh
@@ -84,6 +85,15 @@ CASES = {
     "rolling": (
         lambda x: tuple(dh.rolling(x, op, 1, 3)[:, 2:] for op in ("std", "median")),
         tuple(op(windows(A, 3, 1), axis=-1) for op in (np.std, np.median)),
+    ),
+    "rolling_exp": (
+        lambda x: dh.rolling_exp(x, "sum", 0, 0.5),
+        np.tril(0.5 ** np.subtract.outer(range(8), range(8))) @ A,
+    ),
+    "convolve": (lambda x: dh.convolve(x, B[:3], "full"), scipy.signal.convolve2d(A, B[:3])),
+    "fft": (
+        lambda x: (dh.fft.fft2(x), dh.fft.irfft(dh.fft.rfft(x, axis=0), axis=0)),
+        (np.fft.fft2(A), A),
     ),
     "map_windows": (
         lambda x: dh.map_windows(lambda batch: batch.sum(axis=1), x, (1, 0), (3, 2)),

@@ -44,6 +44,13 @@ def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     return number
 
 
+def as_real(value: Any, name: str) -> float:
+    """Return a Python or NumPy number as a ``float``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    return float(value)
+
+
 def as_flag(value: Any, name: str) -> bool:
     """Return a Python or NumPy boolean as a ``bool``."""
     if not isinstance(value, bool | np.bool_):

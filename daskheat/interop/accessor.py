@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from daskheat import fft as fourier
 from daskheat import linalg
 from daskheat.cluster.placement import place
 from daskheat.core.adapter import Array
@@ -13,10 +14,12 @@ from daskheat.interop.devices import to_cpu, to_gpu
 from daskheat.interop.torch.arrays import to_torch
 from daskheat.tiles.resplit import balance, lshape_map, redistribute, resplit, split_axis
 from daskheat.windows.blend import blend_windows
+from daskheat.windows.convolution.api import convolve
 from daskheat.windows.fold import fold
 from daskheat.windows.halo.api import halo, trim
 from daskheat.windows.mapping import map_windows
 from daskheat.windows.rolling.api import reduce_windows, rolling
+from daskheat.windows.rolling.exponential import rolling_exp
 from daskheat.windows.stencil.api import stencil
 from daskheat.windows.unfold import unfold
 
@@ -64,13 +67,23 @@ class HeatAccessor:
     cg = as_method(linalg.cg)
     cholesky = as_method(linalg.cholesky)
     cholesky_factor = as_method(linalg.cholesky_factor)
+    convolve = as_method(convolve)
     det = as_method(linalg.det)
     eigh = as_method(linalg.eigh)
     eigvalsh = as_method(linalg.eigvalsh)
+    fft = as_method(fourier.fft)
+    fft2 = as_method(fourier.fft2)
+    fftn = as_method(fourier.fftn)
     fold = as_method(fold)
     gram = as_method(linalg.gram)
     halo = as_method(halo)
+    ifft = as_method(fourier.ifft)
+    ifft2 = as_method(fourier.ifft2)
+    ifftn = as_method(fourier.ifftn)
     inv = as_method(linalg.inv)
+    irfft = as_method(fourier.irfft)
+    irfft2 = as_method(fourier.irfft2)
+    irfftn = as_method(fourier.irfftn)
     lshape_map = as_method(lshape_map)
     lstsq = as_method(linalg.lstsq)
     lu_factor = as_method(linalg.lu_factor)
@@ -84,7 +97,11 @@ class HeatAccessor:
     reduce_windows = as_method(reduce_windows)
     regress = as_method(linalg.regress)
     resplit = as_method(resplit)
+    rfft = as_method(fourier.rfft)
+    rfft2 = as_method(fourier.rfft2)
+    rfftn = as_method(fourier.rfftn)
     rolling = as_method(rolling)
+    rolling_exp = as_method(rolling_exp)
     slogdet = as_method(linalg.slogdet)
     solve = as_method(linalg.solve)
     solve_triangular = as_method(linalg.solve_triangular)

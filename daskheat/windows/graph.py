@@ -89,11 +89,11 @@ class WindowSource:
         ]
 
     def fetch(
-        self, graph: Graph, label: str, pieces: Sequence[Sequence[Piece]]
+        self, graph: Graph, label: str | None, pieces: Sequence[Sequence[Piece]]
     ) -> tuple[Placements, List]:
         """Return the arguments of `gather_extent` for the box of each axis's ``pieces``.
 
-        Small pieces of large chunks are cut out by tasks called ``label``.
+        Small pieces of large chunks are cut out by tasks called ``label``, if one is given.
         """
         reads = []
         for index, source, target in boxes(pieces):

@@ -68,14 +68,19 @@ def _named(name: str, size: int) -> np.ndarray:
     return _NAMED[as_choice(name, "weights", _NAMED)]((2 * np.arange(size) + 1 - size) / size)
 
 
-def _as_array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+def as_host_array(value: Any, name: str) -> np.ndarray:
+    """Return an argument whose values are needed at the call as a NumPy array."""
     if is_dask_collection(value):
         raise TypeError(f"{name} is a Dask collection, but is needed now; pass {name}.compute()")
     if np.ma.is_masked(value):
         raise TypeError(f"{name} has masked cells; pass {name}.filled(0)")
+    return np.asarray(value.get() if on_device(value) else value)
+
+
+def _as_array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
     forms = "give an array of that shape, one 1-D array for each windowed axis, or a name"
     try:
-        array = np.asarray(value.get() if on_device(value) else value)
+        array = as_host_array(value, name)
     except ValueError as error:
         raise ValueError(f"{name} is ragged, but the window has shape {shape}; {forms}") from error
     if array.dtype.kind not in "biuf":

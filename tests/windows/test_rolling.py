@@ -108,7 +108,7 @@ def test_short_chunks_take_few_compiled_tasks(op, tasks, monkeypatch):
         da.ones((100, 180, 360), chunks=(10, -1, -1), dtype="f"),
         calls_to(monkeypatch, blocks, "slide"),
     )
-    loops = calls_to(monkeypatch, direct, "_in_lanes")
+    loops = calls_to(monkeypatch, direct, "in_lanes")
     lazy = dh.rolling(x, op, 0, 31, center=True)
     assert labels_of(lazy).count(f"window-{op}") == tasks
     lazy.blocks[3].compute()

@@ -6,7 +6,16 @@ import xarray as xr
 
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.accessor import as_method
-from daskheat.interop.xarray import blending, linalg, polyfit, rolling, stencils, windows
+from daskheat.interop.xarray import (
+    blending,
+    filters,
+    fourier,
+    linalg,
+    polyfit,
+    rolling,
+    stencils,
+    windows,
+)
 from daskheat.interop.xarray.eof.api import eof
 from daskheat.interop.xarray.labels import axis_of, labelled, lazy_data, require_known
 from daskheat.tiles.resplit import resplit as resplit_by_axis
@@ -50,15 +59,21 @@ class DataArrayHeat:
         self._data = array
 
     blend_windows = as_method(blending.blend_windows)
+    convolve = as_method(filters.convolve)
     eof = as_method(eof)
+    fft = as_method(fourier.transform_method("fft"))
     fold = as_method(blending.fold)
+    ifft = as_method(fourier.transform_method("ifft"))
+    irfft = as_method(fourier.transform_method("irfft"))
     lstsq = as_method(linalg.lstsq)
     map_windows = as_method(windows.map_windows)
     polyfit = as_method(polyfit.polyfit)
     qr = as_method(linalg.qr)
     reduce_windows = as_method(windows.reduce_windows)
     resplit = as_method(resplit)
+    rfft = as_method(fourier.transform_method("rfft"))
     rolling = as_method(rolling.rolling)
+    rolling_exp = as_method(filters.rolling_exp)
     stencil = as_method(stencils.stencil)
     svd = as_method(linalg.svd)
     unfold = as_method(windows.unfold)

@@ -9,7 +9,16 @@ import xarray as xr
 
 from daskheat.core.kinds import keeps_kind
 from daskheat.interop.accessor import as_method
-from daskheat.interop.xarray import blending, linalg, polyfit, rolling, stencils, windows
+from daskheat.interop.xarray import (
+    blending,
+    filters,
+    fourier,
+    linalg,
+    polyfit,
+    rolling,
+    stencils,
+    windows,
+)
 from daskheat.interop.xarray.accessor import resplit
 from daskheat.interop.xarray.eof.api import eof
 from daskheat.interop.xarray.labels import (
@@ -20,6 +29,7 @@ from daskheat.interop.xarray.labels import (
     gathered,
     numeric_variables,
 )
+from daskheat.interop.xarray.variables import among, with_all
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd import SVDResult
 from daskheat.windows.arguments import parameters_of
@@ -31,15 +41,6 @@ def _required_parameters(func: Callable[..., Any], given: Collection[str]) -> li
     """Return the names of the arguments that only blocks can fill."""
     positional = (x for x in parameters_of(func).values() if x.kind <= x.POSITIONAL_OR_KEYWORD)
     return [x.name for x in positional if x.default is x.empty and x.name not in (*given, "step")]
-
-
-def _among(data: xr.Dataset, new: Variables, changed: Sequence[Hashable] = ()) -> xr.Dataset:
-    """Return the ``new`` variables among those that have none of the ``changed`` dimensions."""
-    rest = data.drop_dims(changed).drop_vars(new, errors="ignore")
-    merged = gathered({**new, **rest.data_vars}, data.attrs)
-    merged = merged.assign_coords({k: v for k, v in rest.coords.items() if k not in merged.coords})
-    order = [name for name in data.data_vars if name in merged]
-    return merged[[*order, *merged.coords]]
 
 
 def _along_own_dims(
@@ -59,17 +60,6 @@ def _along_own_dims(
     return found
 
 
-def _with_all(data: xr.Dataset, dims: Sequence[Hashable]) -> Variables:
-    """Return the variables for a user's function, which takes blocks of one rank."""
-    chosen = numeric_variables(data, dims)
-    if partly := [name for name, x in chosen.items() if not set(dims) <= set(x.dims)]:
-        raise ValueError(
-            f"the variables {partly} have only some of the dimensions {list(dims)}; broadcast "
-            "them, or leave them out with drop_vars"
-        )
-    return chosen
-
-
 class DatasetHeat:
     """The methods of `DataArrayHeat` for each variable that has the dimension, as ``Dataset.heat``.
 
@@ -80,9 +70,15 @@ class DatasetHeat:
     def __init__(self, dataset: xr.Dataset) -> None:
         self._data = dataset
 
+    convolve = as_method(filters.convolve)
     eof = as_method(eof)
+    fft = as_method(fourier.transform_method("fft"))
+    ifft = as_method(fourier.transform_method("ifft"))
+    irfft = as_method(fourier.transform_method("irfft"))
     polyfit = as_method(polyfit.polyfit)
+    rfft = as_method(fourier.transform_method("rfft"))
     rolling = as_method(rolling.rolling)
+    rolling_exp = as_method(filters.rolling_exp)
 
     @keeps_kind
     def resplit(
@@ -97,7 +93,7 @@ class DatasetHeat:
         if parts is None and dims:
             counts = (math.prod(map(len, x.chunks or ())) for x in chosen.values())
             parts = max(1, min(max(counts, default=1), data.sizes[dim]))
-        return _among(data, {k: resplit(x, dim, parts, method=method) for k, x in chosen.items()})
+        return among(data, {k: resplit(x, dim, parts, method=method) for k, x in chosen.items()})
 
     @keeps_kind
     def unfold(self, dim: Any, size: Any, step: Any = 1, **options: Any) -> xr.Dataset:
@@ -105,7 +101,7 @@ class DatasetHeat:
         dims = as_dims(self._data, dim, "dim")
         chosen = {k: x for k, x in self._data.data_vars.items() if set(dims) & set(x.dims)}
         found = _along_own_dims(windows.unfold, chosen, dims, size=size, step=step, **options)
-        return _among(self._data, found, dims)
+        return among(self._data, found, dims)
 
     @keeps_kind
     def reduce_windows(
@@ -115,7 +111,7 @@ class DatasetHeat:
         data, dims = self._data, as_dims(self._data, dim, "dim")
         options.update(op=op, size=size, step=step)
         chosen = numeric_variables(data, dims)
-        return _among(data, _along_own_dims(windows.reduce_windows, chosen, dims, **options), dims)
+        return among(data, _along_own_dims(windows.reduce_windows, chosen, dims, **options), dims)
 
     @keeps_kind
     def map_windows(
@@ -126,9 +122,9 @@ class DatasetHeat:
         core = as_dims(data, options.get("core_dims", ()), "core_dims")
         found = {
             name: windows.map_windows(array, func, dim, size, step, **options)
-            for name, array in _with_all(data, dims).items()
+            for name, array in with_all(data, dims).items()
         }
-        return _among(data, found, dims + core)
+        return among(data, found, dims + core)
 
     @keeps_kind
     def fold(self, dim: Any, step: Any = 1, **options: Any) -> xr.Dataset:
@@ -141,7 +137,7 @@ class DatasetHeat:
             as_dims(data, list(chunks), "a key of chunks")
         chosen = numeric_variables(data, dims)
         found = _along_own_dims(blending.fold, chosen, dims, step=step, **options)
-        return _among(data, found, dims + own)
+        return among(data, found, dims + own)
 
     @keeps_kind
     def blend_windows(
@@ -152,12 +148,12 @@ class DatasetHeat:
         core = as_dims(data, options.get("core_dims", ()), "core_dims")
         found = {
             name: blending.blend_windows(array, func, dim, size, step, **options)
-            for name, array in _with_all(data, dims).items()
+            for name, array in with_all(data, dims).items()
         }
         changed = [d for d in core if any(x.sizes.get(d) != data.sizes[d] for x in found.values())]
         scalings = blending.scalings_by_dim(dims, size, options.get("out_scale", 1), 0)
         changed += [d for d, scaling in scalings.items() if scaling.up != scaling.down]
-        return _among(data, found, changed)
+        return among(data, found, changed)
 
     @keeps_kind
     def stencil(
@@ -231,7 +227,7 @@ class DatasetHeat:
                     f"{list(arrays)}, got {boundary!r}; use a dict to go by dimension"
                 )
             stepped = [step(x, boundary=y) for x, y in zip(arrays.values(), sides, strict=True)]
-        return _among(data, dict(zip(arrays, stepped, strict=True)))
+        return among(data, dict(zip(arrays, stepped, strict=True)))
 
     def _factors(
         self, factor: Callable[..., Any], sample_dim: Hashable, *args: Any, **options: Any

@@ -45,11 +45,19 @@ def by_axis(array: xr.DataArray, value: Any, name: str, dim: Hashable = None) ->
             )
         # Values in memory stay there, to be checked at the call as those of a bare array are.
         lazy = value.values.chunks is not None
-        return Profile(_field_data(array, value.values, f"a Profile in {name}", lazy))
+        return Profile(field_data(array, value.values, f"a Profile in {name}", lazy))
     return value
 
 
-def _field_data(array: xr.DataArray, field: Any, name: str, lazy: bool = True) -> Any:
+def boundary_by_axis(data: xr.DataArray | xr.Dataset, array: xr.DataArray, boundary: Any) -> Any:
+    """Return `by_axis` of a boundary for ``array``, which may lack dimensions of the ``data``."""
+    if isinstance(boundary, Mapping):
+        absent = set(data.dims) - set(array.dims)
+        boundary = {dim: rule for dim, rule in boundary.items() if dim not in absent}
+    return by_axis(array, boundary, "boundary")
+
+
+def field_data(array: xr.DataArray, field: Any, name: str, lazy: bool = True) -> Any:
     """Return a field with the axes of ``array``, one long where it lacks the dimension."""
     if not isinstance(field, xr.DataArray):
         return field
@@ -125,7 +133,7 @@ def stencil(
         if every is not None:
             require_step_dim(array, step_dim)
     if isinstance(fields, tuple | list):
-        fields = [_field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
+        fields = [field_data(first, field, f"fields[{i}]") for i, field in enumerate(fields)]
     data = tuple(lazy_data(x).transpose(x.get_axis_num(first.dims)) for x in each)
     stepped = stencil_by_axis(
         func,

@@ -6,6 +6,7 @@ axis without windows keeps its chunks, unless no other cut brings a block within
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
 
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import (
@@ -35,6 +36,22 @@ def regular_like(sizes: Sequence[int], counts: Sizes) -> Sizes:
     (3, 3, 3, 2)
     """
     return regular(sum(counts), max(counts[:-1] or counts)) if is_regular(sizes) else counts
+
+
+def resized(sizes: Sizes, length: int) -> Sizes:
+    """Return the chunks of an axis that gets a new ``length``. One chunk stays one.
+
+    >>> resized((4, 4, 1), 14), resized((1, 5, 2), 4), resized((3,), 9)
+    ((4, 4, 4, 2), (1, 3), (9,))
+    """
+    if length == sum(sizes):
+        return sizes
+    if len(sizes) == 1 or not max(sizes):
+        return (length,)
+    if is_regular(sizes):
+        return regular(length, sizes[0])
+    kept = [edge for edge in edges(filter(None, sizes)) if edge < length]
+    return (*(b - a for a, b in pairwise(kept)), *regular(length - kept[-1], max(sizes)))
 
 
 def _cut(sizes: Sizes, longest: int) -> Sizes:

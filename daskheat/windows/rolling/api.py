@@ -2,24 +2,36 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from daskheat.core.adapter import Array, meta_like
-from daskheat.core.arguments import as_choice, as_dense, as_flag, as_int, require_known_chunks
+from daskheat.core.adapter import Array, broadcast_to, map_blocks, meta_like
+from daskheat.core.arguments import (
+    as_choice,
+    as_dense,
+    as_flag,
+    as_int,
+    as_real,
+    require_known_chunks,
+    require_same_device,
+)
 from daskheat.core.kinds import keeps_kind
+from daskheat.core.rechunk import rechunk_exactly
 from daskheat.windows.arguments import PerAxis, as_axes, as_list, as_windows, per_axis
 from daskheat.windows.graph import WindowSource, regroup
+from daskheat.windows.halo.boundaries import as_sides
+from daskheat.windows.halo.padding import extended, has_boundary, with_constant_for_none
 from daskheat.windows.plan.chunks import finished_chunks
 from daskheat.windows.plan.geometry import Windows
 from daskheat.windows.rolling.graph import reduce_in_passes
 from daskheat.windows.rolling.kernels.blocks import Stage
 from daskheat.windows.rolling.kernels.direct import Direct, Moving, Quantile, Weighted, can_compile
-from daskheat.windows.rolling.kernels.summaries import statistic
+from daskheat.windows.rolling.kernels.summaries import PAIRED, as_pairs, statistic
+from daskheat.windows.rolling.spans import is_span, reduce_in_spans
 from daskheat.windows.weights import as_window_weights
 
 _NAMES = "sum", "mean", "min", "max", "var", "std", "median", "quantile"
@@ -96,7 +108,7 @@ def reduce_windows(
     op = as_choice(op, "op", _OPS)
     windows = as_windows(x, axis, size, step, False)
     dtype, source = _result_dtype(op, x.dtype), WindowSource(x)
-    found = reduce_in_passes(x, op, _stage(x, op, windows, dtype, ddof, q), windows, {})
+    found = reduce_in_passes(x, op, _stage(x, op, windows, dtype, ddof, q), windows, {}, {})
     budget = source.budget.of(dtype.itemsize)
     chunks = finished_chunks(source.chunks, WindowSource(found).chunks, windows, budget)
     return regroup(found, chunks)
@@ -107,13 +119,16 @@ def rolling(
     x: Any,
     op: str,
     axis: PerAxis,
-    size: PerAxis,
+    size: Any,
     *,
     center: Any = False,
     min_periods: int | None = None,
     weights: Any = None,
     ddof: float = 0,
     q: float | None = None,
+    index: Any = None,
+    other: Any = None,
+    boundary: Any = "none",
 ) -> Array:
     """Return a statistic of the window at each cell, skipping NaN, as xarray's ``rolling`` does.
 
@@ -123,18 +138,30 @@ def rolling(
         Numbers or booleans, in dense NumPy or CuPy chunks of any sizes.
     op : str
         ``"sum"``, ``"mean"``, ``"min"``, ``"max"``, ``"var"``, ``"std"``, ``"median"``,
-        ``"quantile"`` or ``"count"``.
+        ``"quantile"`` or ``"count"``; or with ``other``, ``"cov"`` or ``"corr"``.
     axis, size : int or tuple of int
-        The axes to slide along, and the window's lengths, which may exceed theirs.
+        The axes to slide along, and the window's lengths, which may exceed theirs. With an
+        ``index``, ``size`` is a span of that, such as ``"90D"``, a timedelta or ``2.5``.
     center : bool or tuple of bool
         A window ends at its cell or, if centred, starts ``size // 2`` cells before it.
     min_periods : int, optional
-        A window with fewer values gives NaN. By default it must be full.
+        A window with fewer values gives NaN. By default it must be full, or with an ``index``
+        have one value.
     weights : array_like, sequence of 1-D arrays, or str, optional
         For ``"sum"`` and ``"mean"``, as for `fold`. The first weight is on the window's first cell.
         A mean divides by the weights of the values that are there.
     ddof, q
-        As for `reduce_windows`.
+        As for `reduce_windows`. A covariance takes ``ddof`` too.
+    index : array_like, optional
+        Where the cells lie along one ``axis``: ascending numbers, ``datetime64`` or cftime dates.
+        As in pandas, the window at ``t`` reaches from after ``t - size`` to its own cell or, if
+        centred, from after ``t - size / 2`` to ``t + size / 2``. A lazy index is computed first,
+        and ``x`` is then kept in the workers' memory.
+    other : array_like, optional
+        The second variable, which broadcasts to ``x``. Only cells where both have a value count.
+    boundary : str, number, Profile, tuple or dict, optional
+        What lies beyond the array, as for `halo`: ``{1: "periodic"}`` wraps around axis 1. By
+        default windows end there.
 
     Returns
     -------
@@ -152,31 +179,54 @@ def rolling(
     >>> dh.rolling(x, "median", 0, 3, center=True, min_periods=2).compute()
     array([5. , 5. , 6.5, 4.5, 4.5])
     """
-    x, name = as_dense(x, "x"), as_choice(op, "op", [*_NAMES, "count"])
-    axes = as_axes(axis, x.ndim)
-    sizes, centres = per_axis(size, "size", len(axes)), as_list(center, len(axes))
+    x, name = as_dense(x, "x"), as_choice(op, "op", [*_NAMES, "count", *PAIRED])
+    axes, sides = as_axes(axis, x.ndim), as_sides(boundary, x.ndim)
+    centres = [as_flag(flag, "center") for flag in as_list(center, len(axes))]
     if len(centres) != len(axes):
         raise ValueError(f"center must be one flag, or one for each axis, got {center!r}")
     require_known_chunks(x, "x", axes)
-    least = math.prod(sizes) if min_periods is None else as_int(min_periods, "min_periods", 1)
-    if least > math.prod(sizes):
+    variables, chunks = _as_variables(x, other, name), WindowSource(x).chunks
+    op, dtype = (
+        name if name == "count" else f"nan{name}",
+        np.result_type(*(y.dtype for y in variables)),
+    )
+    dtype = (
+        np.dtype(float)
+        if name == "count"
+        else _result_dtype("std" if other is not None else name, dtype)
+    )
+    least = None if min_periods is None else as_int(min_periods, "min_periods", 1)
+    if index is not None:
+        if axes[1:] or weights is not None or has_boundary(sides[axes[0]]):
+            raise ValueError("a window over an index takes one axis, and no weights or boundary")
+        x = _as_one(variables)
+        stage = _stage(x, op, {axes[0]: Windows(1, 1)}, dtype, ddof, q, least or 1)
+        return reduce_in_spans(x, name, stage, axes[0], index, size, centres[0])
+    if any(map(is_span, as_list(size))):
+        raise TypeError(
+            f"size must be an integer, got {size!r}; a span needs index=, the cells' places"
+        )
+    sizes = per_axis(size, "size", len(axes))
+    if (least := least or math.prod(sizes)) > math.prod(sizes):
         raise ValueError(
             f"min_periods must be at most the window's {math.prod(sizes)} cells, got {least}"
         )
-    if x.dtype.kind not in "biufc":
-        raise TypeError(f"rolling needs numbers, got x of dtype {x.dtype}; convert it with astype")
-    x = x if x.dtype.kind in "fc" else x.astype(float)
-    op = name if name == "count" else f"nan{name}"
-    dtype = np.dtype(float) if name == "count" else _result_dtype(name, x.dtype)
 
-    # A window is cut down to what can ever lie on the array.
-    windows, padding, used = {}, {}, []
+    windows, padding, depths, used = {}, {}, [(0, 0)] * x.ndim, []
     for a, width, is_centred in zip(axes, sizes, centres, strict=True):
-        first, n = width // 2 if as_flag(is_centred, "center") else width - 1, int(x.shape[a])
-        before, after = (min(cells, max(0, n - 1)) for cells in (first, width - 1 - first))
-        padding[a], windows[a] = (before, after), Windows(before + n + after, before + 1 + after)
+        first, n = width // 2 if is_centred else width - 1, int(x.shape[a])
+        before, after = first, width - 1 - first
+        if has_boundary(sides[a]) and n:
+            depths[a] = before, after
+        else:
+            # The window is cut down to what can ever lie on the array.
+            padding[a] = before, after = min(before, max(0, n - 1)), min(after, max(0, n - 1))
+        windows[a] = Windows(before + n + after, before + 1 + after)
         used.append(slice(first - before, first + 1 + after))
-    stage = _stage(x, op, windows, dtype, ddof, q, least)
+    if any(map(any, depths)):
+        sides = with_constant_for_none(sides, math.nan)
+        variables = [extended(y, tuple(depths), sides) for y in variables]
+    stage = _stage(cells := _as_one(variables), op, windows, dtype, ddof, q, least)
     if weights is not None:
         if name not in ("sum", "mean"):
             raise ValueError(f"weights go only with 'sum' and 'mean'; leave them out for {name!r}")
@@ -185,7 +235,49 @@ def rolling(
         stage = replace(stage, direct=Weighted(name, kernel.reshape(shape), least))
     if any(x.shape[a] == 0 for a in axes):
         return x.real.astype(dtype) if dtype.kind == "f" else x.copy()
-    return regroup(reduce_in_passes(x, name, stage, windows, padding), WindowSource(x).chunks)
+    kept = {a: chunks[a] for a in axes}
+    return regroup(reduce_in_passes(cells, name, stage, windows, padding, kept), chunks)
+
+
+def _as_variables(x: Array, other: Any, name: str) -> list[Array]:
+    """Return ``x``, and ``other`` in its shape and chunks if it is given, as floating point."""
+    if (other is None) == (name in PAIRED):
+        raise ValueError(f"'cov' and 'corr' need other=, and no other op takes it; got op {name!r}")
+    given = {"x": x} if other is None else {"x": x, "other": as_dense(other, "other")}
+    for label, y in given.items():
+        if y.dtype.kind not in ("biufc" if other is None else "biuf"):
+            raise TypeError(
+                f"rolling needs {'' if other is None else 'real '}numbers, got {label} of dtype "
+                f"{y.dtype}; convert it with astype"
+            )
+    found = [y if y.dtype.kind in "fc" else y.astype(float) for y in given.values()]
+    if other is None:
+        return found
+    require_same_device(**given)
+    for label, y in given.items():
+        require_known_chunks(y, label)
+    x, y = found
+    if y.ndim > x.ndim or any(
+        n not in (1, m) for n, m in zip(y.shape[::-1], x.shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"other must broadcast to x's shape {x.shape}, got {y.shape}; give a series the axes "
+            "of x, as with other[:, None, None]"
+        )
+    y = y[(None,) * (x.ndim - y.ndim)]
+    own = tuple(
+        sizes if n == sum(sizes) else (1,) for n, sizes in zip(y.shape, x.chunks, strict=True)
+    )
+    return [x, broadcast_to(rechunk_exactly(y, own, "tasks"), x.shape, x.chunks)]
+
+
+def _as_one(variables: Sequence[Array]) -> Array:
+    """Return one variable, or two as the parts of complex cells, which then travel together."""
+    if len(variables) == 1:
+        return variables[0]
+    meta = meta_like(variables[0], dtype := np.result_type(*(x.dtype for x in variables), 1j))
+    paired: Array = map_blocks(as_pairs, *variables, dtype, meta=meta, dtype=dtype)
+    return paired
 
 
 def _stage(
@@ -202,13 +294,13 @@ def _stage(
     stat, cells = statistic(op, x.dtype, ddof, least), math.prod(w.size for w in windows.values())
     if op in _NAMES or x.dtype.kind not in "fc":
         least = cells
-    elif name not in ("sum", "count"):
+    elif name not in ("sum", "count", "corr"):
         least = max(1, least, math.floor(ddof) + 1)
     direct: Direct | None = None
     if q is not None:
         direct = Quantile(q, least)
     elif (
-        can_compile(meta_like(x))
+        can_compile(meta_like(x, dtype if name in PAIRED else None))
         and [along.step for along in windows.values()] == [1]
         and (dtype.kind == "f" or (name == "count" and cells <= _LARGEST_COUNT))
     ):
@@ -242,10 +334,10 @@ def _as_quantile(q: Any, op: str) -> float | None:
 
 
 def _as_ddof(ddof: Any, op: str) -> float:
-    if isinstance(ddof, bool) or not isinstance(ddof, numbers.Real):
-        raise TypeError(f"ddof must be a real number, got {ddof!r}")
-    if not math.isfinite(ddof):
+    if not math.isfinite(as_real(ddof, "ddof")):
         raise ValueError(f"ddof must be finite, got {ddof!r}")
-    if ddof and not op.endswith(("var", "std")):
-        raise ValueError(f"ddof={ddof!r} applies only to var and std; leave it out for op {op!r}")
+    if ddof and not op.endswith(("var", "std", *PAIRED)):
+        raise ValueError(
+            f"ddof={ddof!r} applies only to var, std and cov; leave it out for op {op!r}"
+        )
     return float(ddof)

@@ -1,7 +1,6 @@
 """The tasks that reduce windows along some axes."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
@@ -13,6 +12,7 @@ from daskheat.core.graph import Graph
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, merge, spans
 from daskheat.indexing.pieces import Piece, cover
+from daskheat.indexing.trees import tree_ranges
 from daskheat.windows.graph import WindowSource, stream_frames
 from daskheat.windows.plan.chunks import fit_result, regular_like, working_counts
 from daskheat.windows.plan.geometry import SHORT_CHUNK_RATIO, Windows
@@ -26,9 +26,17 @@ _DIRECT_CELLS = 2**18
 
 
 def reduce_in_passes(
-    x: Array, op: str, stage: Stage, windows: Mapping[int, Windows], padding: Padding
+    x: Array,
+    op: str,
+    stage: Stage,
+    windows: Mapping[int, Windows],
+    padding: Padding,
+    kept: Mapping[int, Sizes],
 ) -> Array:
-    """Return the reduction that the last ``stage`` describes, in the chunks of its tasks."""
+    """Return the reduction that the last ``stage`` describes, in the chunks of its tasks.
+
+    Along some axes, those should be the chunks to be ``kept``, or several of them.
+    """
     source, final = WindowSource(x, padding), stage
     budget, small = source.budget, min(source.budget.cells, _DIRECT_CELLS)
     longest = [max(sizes) for sizes in source.chunks]
@@ -41,7 +49,6 @@ def reduce_in_passes(
     long = [a for a in sorted(windows) if windows[a].size > 2 * longest[a] and reach > most]
     short = {a: windows[a] for a in sorted(windows) if a not in long}
     passes = ([short] if short else []) + [{a: windows[a]} for a in long]
-    kept = {a: WindowSource(x).chunks[a] for a in padding}
     stage = replace(stage, dtype=None, direct=None if long else stage.direct)
     for group in passes:
         stage = replace(stage, dtype=final.dtype) if group is passes[-1] else stage
@@ -134,7 +141,7 @@ class WindowPass:
             where = (*index, cells.start, cells.stop)
             if (ref := graph.ref("window-summary", *where)) in graph:
                 return ref
-            if len(parts := _tree_ranges(bounds, cells)) > 1:
+            if len(parts := tree_ranges(bounds, cells)) > 1:
                 return graph.add("window-summary", where, merge_summaries, partial, *merged(parts))
             pieces[axis] = cover(bounds, cells.start, cells.stop)
             reads = self._reads({axis: (len(cells), 1)}, pieces)
@@ -144,7 +151,7 @@ class WindowPass:
         core, rim = range(last, first + along.size), last - first
         block = self._index((*index[:axis], number, *index[axis + 1 :]))
         if not rim:
-            parts = merged(_tree_ranges(bounds, core))
+            parts = merged(tree_ranges(bounds, core))
             graph.add(self._label, block, merge_summaries, stage, *parts)
             return
         shared = summarize(core), len(core) * stage.weight
@@ -176,24 +183,3 @@ class WindowPass:
             chunks, dtype = [*chunks, (self._stage.stat.fields,)], self._stage.stat.dtype
         stream_frames(self._graph, self._label, list(map(len, chunks)), self._frame_axes, [self._x])
         return self._graph.array(self._label, chunks, namespace(meta_of(self._x)).empty(0, dtype))
-
-
-def _tree_ranges(bounds: Sequence[int], cells: range) -> list[range]:
-    """Cut ``cells`` into parts of a chunk and aligned runs of ``2**k`` chunks.
-
-    Different ranges thus share their runs. Only a range within one chunk stays whole.
-
-    >>> _tree_ranges(range(0, 100, 10), range(15, 85))
-    [range(15, 20), range(20, 40), range(40, 80), range(80, 85)]
-    """
-    parts, start = [], cells.start
-    while start < cells.stop:
-        chunk, run = bisect_right(bounds, start) - 1, 1
-        while start == bounds[chunk] and chunk % (2 * run) == 0 and chunk + 2 * run < len(bounds):
-            stop = bounds[chunk + 2 * run]
-            if stop > cells.stop or (start, stop) == (cells.start, cells.stop):
-                break
-            run *= 2
-        parts.append(range(start, min(bounds[chunk + run], cells.stop)))
-        start = parts[-1].stop
-    return parts

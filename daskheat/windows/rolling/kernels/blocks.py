@@ -3,10 +3,9 @@
 Between tasks a summary has its fields on an extra last axis.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements
 from daskheat.backends.heap import reusing_slabs
-from daskheat.indexing.cuts import balanced, ceil_div, spans
+from daskheat.indexing.cuts import ceil_div
 from daskheat.windows.plan.geometry import overlap, place_in
+from daskheat.windows.plan.slabs import Geometry, cells_under, slabs_of
 from daskheat.windows.rolling.kernels.axis import slide
-from daskheat.windows.rolling.kernels.direct import Direct, Geometry, windowed_axes
+from daskheat.windows.rolling.kernels.direct import Direct, windowed_axes
 from daskheat.windows.rolling.kernels.summaries import Statistic
 
 # Larger slabs leave the cache; with smaller ones, threads queue for the GIL between calls.
@@ -25,12 +25,6 @@ _HOST_SLAB = 100_000
 # A compiled loop takes a slab in one call, and minds the cache itself.
 _DIRECT_SLAB = 2**20
 _DEVICE_SLAB = 2**24
-
-# A slab is at least this long on its last axis, which is NumPy's inner loop.
-_SHORTEST_ROW = 128
-
-# The most by which steps enlarge a slab.
-_LARGEST_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -70,7 +64,7 @@ class _Extent:
             if len(span) > max(_HOST_SLAB, 4 * size):
                 cuts |= {ceil_div(span.start, step), (span.stop - size) // step + 1}
         for start, stop in pairwise(sorted(cut for cut in cuts if cut <= count)):
-            for [run] in _slabs([stop - start], [(size, step)], cells):
+            for [run] in slabs_of([stop - start], [(size, step)], cells):
                 yield (range(start + run.start, start + run.stop),)
 
     def read(self, wanted: Sequence[range]) -> Chunk:
@@ -97,24 +91,6 @@ def _fields_first(summary: Chunk) -> Chunk:
     return namespace(summary).moveaxis(summary, -1, 0)
 
 
-def _slabs(counts: Sequence[int], geometry: Geometry, cells: int) -> Iterator[tuple[range, ...]]:
-    """Cut a block of windows into slabs that read about ``cells`` each, leading axes first."""
-    if not all(counts):
-        return iter(())
-    reads = [(n - 1) * step + size for n, (size, step) in zip(counts, geometry, strict=True)]
-    # A step shrinks the data at once, so the later passes need a larger slab to be worth a call.
-    cells *= min(_LARGEST_GROWTH, math.prod(step for _, step in geometry))
-    cuts = []
-    for axis, (count, (size, step)) in enumerate(zip(counts, geometry, strict=True)):
-        room = cells * reads[axis] // math.prod(reads)
-        # Neighbouring slabs both read their overlap, which is held to a quarter.
-        least = max(4 * (size - step), _SHORTEST_ROW if axis == len(counts) - 1 else 1)
-        parts = max(1, count // ceil_div(max(room, least), step))
-        reads[axis] = (ceil_div(count, parts) - 1) * step + size
-        cuts.append(spans(balanced(count, parts)))
-    return product(*cuts)
-
-
 @reusing_slabs()
 def reduce_block(
     stage: Stage,
@@ -139,14 +115,11 @@ def reduce_block(
     final = stage.dtype is not None and core is None and len(axes) == 1
     with np.errstate(all="ignore"):
         cells = backend(block).slab(_DIRECT_SLAB if stage.direct else _HOST_SLAB, _DEVICE_SLAB)
-        slabs = _slabs(counts, geometry, cells)
+        slabs = slabs_of(counts, geometry, cells)
         if stage.direct and len(counts) == 1 and on_host(block):
             slabs = extent.slabs_of_a_signal(*geometry[0], counts[0], cells)
         for slab in slabs:
-            wanted = [
-                range(numbers.start * step, numbers[-1] * step + size)
-                for numbers, (size, step) in zip(slab, geometry, strict=True)
-            ]
+            wanted = cells_under(slab, geometry)
             summary, weight, raw = extent.read(wanted), stage.weight, stage.raw
             target = tuple(slice(numbers.start, numbers.stop) for numbers in slab)
             if stage.direct:
@@ -158,7 +131,7 @@ def reduce_block(
             if core is not None:
                 shared = namespace(core).broadcast_to(core, (*counts, stat.fields))[target]
                 summary = stat.merge(summary, _fields_first(shared), weight, core_cells)
-            _write(stage, summary, weight + core_cells, block[target])
+            write_summary(stage, summary, weight + core_cells, block[target])
     return block
 
 
@@ -170,7 +143,7 @@ def merge_summaries(stage: Stage, summaries: Sequence[Chunk], weights: Sequence[
         for summary, weight in zip(summaries[1:], weights[1:], strict=True):
             merged = stage.stat.merge(merged, _fields_first(summary), cells, weight)
             cells += weight
-        _write(stage, merged, cells, block)
+        write_summary(stage, merged, cells, block)
     return block
 
 
@@ -180,7 +153,8 @@ def _new_block(stage: Stage, counts: Sequence[int], like: Chunk) -> Chunk:
     return namespace(like).empty(tuple(counts), dtype=stage.dtype)
 
 
-def _write(stage: Stage, summary: Chunk, cells: int, out: Chunk) -> None:
+def write_summary(stage: Stage, summary: Chunk, cells: int, out: Chunk) -> None:
+    """Write the values of a summary of so many ``cells`` each, or itself, into ``out``."""
     if stage.dtype is None:
         _fields_first(out)[...] = summary
     else:

@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+
+#: These are of two variables, which come as the parts of one complex cell.
+PAIRED = "cov", "corr"
 
 
 @dataclass(frozen=True)
@@ -158,11 +161,61 @@ class Spread(Statistic):
             xp.sqrt(variance, out=out)
 
 
+def as_pairs(x: Chunk, y: Chunk, dtype: np.dtype) -> Chunk:
+    """Return the cells for a `Comoment`."""
+    require_dense_chunk(x, "x")
+    require_dense_chunk(y, "other")
+    xp = namespace(x)
+    pairs = xp.empty(x.shape, dtype)
+    pairs.real, pairs.imag = x, y
+    xp.copyto(pairs.real, np.nan, where=y != y)
+    return pairs
+
+
+class Comoment(Statistic):
+    """Covariance and correlation. A cell is missing if its real part is NaN.
+
+    The fields are the first three of `Spread`, each for both variables; the sum of the products of
+    their deviations; and the count.
+    """
+
+    fields = 8
+
+    def lift(self, cells: Chunk) -> Chunk:
+        xp, present = namespace(cells), cells.real == cells.real
+        anchors = xp.where(present, xp.concatenate([cells.real, cells.imag]), 0).astype(self.dtype)
+        # Zero, or NaN for an infinity, as in NumPy.
+        zeros = anchors - anchors
+        return xp.concatenate(
+            [anchors, zeros, zeros, zeros[:1] * zeros[1:], present.astype(self.dtype)]
+        )
+
+    def merge(self, left: Chunk, right: Chunk, left_cells: int, right_cells: int) -> Chunk:
+        xp, count = namespace(left), left[7:] + right[7:]
+        anchors = xp.where(left[7] > 0, left[:2], right[:2])
+        gaps = right[:2] - anchors + right[2:4] - left[2:4]
+        shifts = gaps * (right[7] / xp.maximum(count[0], 1))
+        scaled = shifts * left[7]
+        sums = left[4:7] + right[4:7] + xp.concatenate([scaled * gaps, scaled[:1] * gaps[1:]])
+        return xp.concatenate([anchors, left[2:4] + shifts, sums, count])
+
+    def finish(self, summary: Chunk, cells: int, out: Chunk) -> None:
+        if self.name == "cov":
+            count = summary[7]
+            out[...] = summary[6] / namespace(out).where(
+                count > self.ddof, count - self.ddof, np.nan
+            )
+        else:
+            out[...] = (summary[6] / (summary[4] ** 0.5 * summary[5] ** 0.5)).clip(-1, 1)
+
+
 def statistic(op: str, dtype: np.dtype, ddof: float, least: int = 0) -> Statistic:
     """Return the steps of NumPy's function ``op``, or of ``"count"``, for cells of ``dtype``."""
     name, dtype = op.removeprefix("nan"), dtype.newbyteorder("=")
     if name == "count":
         return Count(name, np.dtype(np.int64), True, least=least)
+    if name in PAIRED:
+        return Comoment(name, np.promote_types(np.finfo(dtype).dtype, float), True, ddof, least)
     if name in ("min", "max") and not least:
         return Statistic(name, dtype, op != name and dtype.kind in "fcmM")
     if not least and (dtype.kind == "m" or (name == "sum" and dtype.kind in "biu")):

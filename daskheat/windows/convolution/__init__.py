@@ -1,0 +1,1 @@
+"""Weighted sums of windows: direct, axis by axis, or by FFT. `rolling` shares the kernels."""

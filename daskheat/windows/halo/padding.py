@@ -1,0 +1,53 @@
+"""An array with its ghost cells in chunks of their own, so that its other chunks are not copied."""
+
+import numpy as np
+
+from daskheat.core.adapter import Array, block_of, meta_like
+from daskheat.core.arguments import require_known_chunks
+from daskheat.core.graph import Graph
+from daskheat.indexing.cuts import cut_evenly, spans
+from daskheat.windows.halo.boundaries import Depths, Sides, as_padded
+from daskheat.windows.halo.exchange import Store, build_block, exchange
+
+
+def with_constant_for_none(sides: Sides, value: object) -> Sides:
+    """Return the ``sides`` with ``value`` in place of the rule "none"."""
+    return tuple(
+        (value if _is_none(before) else before, value if _is_none(after) else after)
+        for before, after in sides
+    )
+
+
+def _is_none(side: object) -> bool:
+    return isinstance(side, str) and side == "none"
+
+
+def has_boundary(pair: tuple[object, object]) -> bool:
+    """Tell whether either side of an axis has another rule than "none"."""
+    return not all(map(_is_none, pair))
+
+
+def extended(x: Array, depths: Depths, sides: Sides) -> Array:
+    """Return what ``numpy.pad`` would. No side with a depth may have the rule "none"."""
+    require_known_chunks(x, "x")
+    _, axes, walls = padded = as_padded(x, x.shape, depths, sides)
+    ghosts = [
+        [cut_evenly(depth, max(sizes)) for depth in pair]
+        for sizes, pair in zip(x.chunks, depths, strict=True)
+    ]
+    chunks = [
+        (*before, *sizes, *after) for (before, after), sizes in zip(ghosts, x.chunks, strict=True)
+    ]
+    frames = [
+        [(range(cells.start - depth, cells.stop - depth),) for cells in spans(sizes)]
+        for sizes, (depth, _) in zip(chunks, depths, strict=True)
+    ]
+    graph = Graph(padded.inputs, "pad", axes, list(walls.items()))
+    blocks = exchange(graph, "pad-edges", (), Store.of(x), axes, frames, walls)
+    for index, arguments in zip(np.ndindex(*map(len, chunks)), blocks, strict=True):
+        own = [i - len(before) for i, (before, _) in zip(index, ghosts, strict=True)]
+        if all(0 <= i < n for i, n in zip(own, x.numblocks, strict=True)):
+            graph.alias("pad", index, block_of(x, *own))
+        else:
+            graph.add("pad", index, build_block, *arguments)
+    return graph.array("pad", chunks, meta_like(x))

@@ -106,6 +106,18 @@ TOPICS = {
             Line("50 Jacobi steps, 2,048²", "stencil", "50 steps", "", "worker processes"),
         ]
     ),
+    "filters": Topic(
+        [
+            Line("convolve, 65 × 65 on 6,144²", "filters", "kernel"),
+            Line("the same, Gaussian", "filters", "separable convolve"),
+            Line("the same as a weighted rolling mean", "filters", "separable rolling"),
+            Line("fft2, 6,144², real", "filters", "fft2"),
+            Line("fft2, 6,144², complex", "filters", "complex"),
+            Line("exponential mean of 2²⁴", "filters", "exponential"),
+            Line("mean over a span of time, 2²⁴", "filters", "span"),
+            Line("rolling correlation, 256 of 2²⁴", "filters", "corr"),
+        ]
+    ),
     "resplit": Topic(
         [
             Line(f"8,192², {n} parts", "resplit", f"in {n} parts", "", f"in {n} parts")

@@ -59,10 +59,12 @@ def test_readme_lists_every_page_and_example():
     assert set(re.findall(r"`(\w+\.(?:py|ipynb))`", table)) == examples
 
 
-@pytest.mark.parametrize("part", ["", ".linalg", ".decomposition", ".fibers", ".xarray"])
+@pytest.mark.parametrize("part", ["", ".fft", ".linalg", ".decomposition", ".fibers", ".xarray"])
 def test_reference_lists_every_public_name(part):
     module = f"daskheat{part}"
     sections = (ROOT / "docs/api.md").read_text(encoding="utf-8").split(".. currentmodule:: ")
     own = "".join(section for section in sections if section.startswith(module + "\n"))
     listed = re.findall(r"^\.\. auto(?:function|class):: (\w+)", own, re.MULTILINE)
-    assert sorted(listed) == sorted(set(importlib.import_module(module).__all__) - {"linalg"})
+    assert sorted(listed) == sorted(
+        set(importlib.import_module(module).__all__) - {"fft", "linalg"}
+    )

@@ -13,6 +13,7 @@ image = pytest.importorskip("matplotlib.image")
 
 EXAMPLES = [
     "diffusion",
+    "filter",
     "gaussian_process",
     "pca",
     "shallow_water",

@@ -18,6 +18,7 @@ import dask
 import dask.array as da
 import numpy as np
 import psutil
+import scipy.ndimage
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
@@ -140,6 +141,27 @@ def _stencil_error(a: da.Array, result: da.Array) -> float:
     return _relative(result[inside].compute(), patch[_STEPS:-_STEPS, _STEPS:-_STEPS])
 
 
+def _power(a: da.Array) -> da.Array:
+    return (abs(dh.fft.fft2(a, norm="ortho")) ** 2).sum(axis=0)
+
+
+def _power_error(a: da.Array, power: da.Array) -> float:
+    """By Parseval's theorem the powers add up to the sum of the squares."""
+    return _relative(power.sum().compute(), (a**2).sum().compute())
+
+
+_KERNEL = np.random.default_rng(0).random((65, 65))
+
+
+def _filtered_sums(a: da.Array) -> da.Array:
+    return dh.convolve(a, _KERNEL, boundary="periodic").sum(axis=0)
+
+
+def _filtered_error(a: da.Array, sums: da.Array) -> float:
+    expected = scipy.ndimage.convolve(a.sum(axis=0).compute(), _KERNEL.sum(axis=0), mode="wrap")
+    return _relative(sums.compute(), expected)
+
+
 class Way(NamedTuple):
     """One contender: what it computes, and on workers of what size."""
 
@@ -180,6 +202,7 @@ def _solve(a: da.Array) -> da.Array:
 
 
 _SQUARE, _TILES = (16_384, 16_384), (2_048, 2_048)
+_WIDE = 16_384, 32_768
 _TALL, _RESPLIT = ((20 * 2**20, 128), (2**16, 128)), partial(dh.resplit, axis=1)
 # What a worker writes to its log.
 _NOTHING = 1e-3
@@ -231,6 +254,8 @@ CASES = [
         persisted=True,
         prepare=lambda a: a + 1,
     ),
+    Case("fft2", _WIDE, _TILES, [Way("daskheat", _power)], _power_error),
+    Case("convolve", _WIDE, _TILES, [Way("daskheat", _filtered_sums)], _filtered_error),
     Case("streamed R", *_TALL, [Way("daskheat", _summed_r, _writes(_NOTHING))], _r_error),
     Case(
         "streamed lstsq",

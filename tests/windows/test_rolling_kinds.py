@@ -179,6 +179,7 @@ def test_exponential_corners(device):
         return device.compute(dh.rolling_exp(device.array(np.asarray(a), 17), op, 0, alpha))
 
     np.testing.assert_array_equal(values([np.inf, 2, np.nan, 3], "mean", 1), [np.inf, 2, np.nan, 3])
+    assert (values(np.r_[-np.inf, np.ones(400)], "mean", 0.99) == -np.inf).all()
     # Nothing is cut off: a huge value is felt many chunks later, and a long gap loses nothing.
     assert_close(values(np.r_[2.0**200, np.zeros(200)], "sum", 0.5)[-1:], 1)
     assert_close(values(np.r_[1, 3, np.full(400, np.nan)], "var", 0.99)[-1:], 2)

@@ -133,6 +133,8 @@ def reduce_in_spans(
         like, operands = x.real.astype(stage.dtype), (index, op, stage, axis, size, is_centred)
         return loop_arrays("window", _once_index_is_known, x, *operands, like=[like])[0]
     times, reach = _as_reach(index, size, is_centred)
+    # The tasks run later, and by then the user may have changed an array, though not an index.
+    times = times.copy() if times.flags.writeable else times
     if not len(times):
         return x.real.astype(stage.dtype)
     source, label = WindowSource(x), f"window-{op}"
@@ -155,7 +157,7 @@ def reduce_in_spans(
     for i, run in enumerate(spans(working[axis])):
         cells = _cells_of(times, reach, run)
         pieces[axis][i] = cover(source.bounds[axis], cells.start, cells.stop)
-        own = graph.constant("window-index", times[cells.start : cells.stop].copy(), (i,))
+        own = graph.constant("window-index", times[cells.start : cells.stop], (i,))
         labels.append((own, range(run.start - cells.start, run.stop - cells.start)))
     for block in np.ndindex(*map(len, working)):
         reads = source.fetch(graph, "window-piece", [pieces[a][i] for a, i in enumerate(block)])

@@ -38,8 +38,10 @@ def _merged(stat: Decaying, left: Chunk, right: Chunk, right_cells: int) -> Chun
     mean = left[2] + new * gap if stat.name in ("var", "std") else kept * left[2] + new * right[2]
     spread = kept * left[3] + new * right[3] + kept * new * gap * gap
     pairs = kept**2 * left[4] + new**2 * right[4] + 2 * kept * new
-    # A side without weight must leave no trace, even if it is infinite.
     both = xp.where(old > 0, xp.stack([mean, spread, pairs]), right[2:])
+    if stat.decay:
+        # An infinity never decays, even where its weight has underflowed.
+        both = xp.where(xp.isfinite(left[2:]), both, left[2:] + right[2:])
     seen = xp.maximum(left[0], right[0])
     return xp.concatenate([xp.stack([seen, weight]), xp.where(right[0] > 0, both, left[2:])])
 

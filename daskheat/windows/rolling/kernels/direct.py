@@ -67,7 +67,7 @@ class Moving(NamedTuple):
 
         axis = windowed_axes(geometry)[0]
         if self.name in PAIRED:
-            starts = np.arange(out.shape[axis])
+            starts = np.arange(out.shape[axis], dtype=np.int32 if cells.size < 2**31 else np.int64)
             return self.over_ranges(cells, axis, starts, starts + geometry[axis][0], out)
         in_lanes(partial(move, self.name, least=self.least, ddof=self.ddof), cells, axis, out)
 

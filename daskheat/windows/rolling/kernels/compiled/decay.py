@@ -16,20 +16,16 @@ _LANES = 512
 def _add(kind: int, state: Any, x: float, decay: float) -> Any:
     seen, weight, mean, spread, pairs = state
     old = weight * decay
+    if x != x:
+        return seen, old, mean, spread, pairs
+    if decay == 0:
+        return 1.0, 1.0, x, 0.0, 0.0
     new = 1 / (old + 1)
     kept, gap = old * new, x - mean
-    if kind >= VAR:
-        spread = kept * (spread + new * gap * gap) if old > 0 else x - x
-        added = (
-            1.0,
-            old + 1,
-            mean + new * gap if old > 0 else x,
-            spread,
-            kept * (kept * pairs + 2 * new),
-        )
-    else:
-        added = 1.0, old + 1, kept * (mean if old > 0 else 0.0) + new * x, 0.0, 0.0
-    return added if x == x else (seen, old, mean, state[3], pairs)
+    if kind < VAR:
+        return 1.0, old + 1, kept * mean + new * x, 0.0, 0.0
+    spread = kept * spread + (kept * new * gap) * gap
+    return 1.0, old + 1, mean + new * gap, spread, kept * (kept * pairs + 2 * new)
 
 
 @step

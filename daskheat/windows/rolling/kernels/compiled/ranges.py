@@ -20,15 +20,20 @@ from daskheat.windows.rolling.kernels.compiled.states import ANCHORED, CORR, COV
 def _find_bounds(
     times: Any, first: int, behind: Any, ahead: Any, is_centred: bool, bounds: Any
 ) -> None:
-    start, stop, at = 0, first, np.uintp
-    for i in range(bounds.shape[1]):
-        own = times[at(first + i)]
-        while own - times[at(start)] >= behind:
-            start += 1
-        stop = max(stop, first + i + 1)
-        while is_centred and stop < len(times) and times[at(stop)] - own <= ahead:
-            stop += 1
-        bounds[0, i], bounds[1, i] = start, stop
+    count, at = bounds.shape[1], np.uintp
+    # Each step moves one of two cursors without a branch, which the processor could not predict.
+    i = start = 0
+    while i < count:
+        is_far = times[at(first + i)] - times[at(start)] >= behind
+        bounds[0, at(i)], bounds[1, at(i)] = start, first + i + 1
+        i, start = i + (not is_far), start + is_far
+    i, last = 0, first
+    while is_centred and i < count:
+        is_near = last + 1 < len(times) and (
+            last < first + i or times[at(last + 1)] - times[at(first + i)] <= ahead
+        )
+        bounds[1, at(i)] = last + 1
+        i, last = i + (not is_near), last + is_near
 
 
 def window_bounds(
@@ -37,7 +42,10 @@ def window_bounds(
     """Return the starts and the stops of the ``windows``, given their `Reach`."""
     # The difference of two sorted integers may pass the signed range, but not the unsigned one.
     times = times.view(np.uint64) if times.dtype.kind == "i" else times
-    bounds, number = np.empty((2, len(windows)), np.intp), times.dtype.type
+    bounds, number = (
+        np.empty((2, len(windows)), np.int32 if len(times) < 2**31 else np.int64),
+        times.dtype.type,
+    )
     _find_bounds(
         times, windows.start, number(behind), number(ahead or 0), ahead is not None, bounds
     )
@@ -83,6 +91,11 @@ def _about(state: Any, first: float, second: float) -> Any:
 
 
 @step
+def _moves(count: int) -> bool:
+    return count & (ANCHORED - 1) == ANCHORED - 1
+
+
+@step
 def _next(kind: int, state: Any, cell: Any, moves_anchor: bool) -> Any:
     if kind >= VAR and moves_anchor:
         x, y, _ = state
@@ -112,15 +125,41 @@ def _finish(kind: int, left: Any, right: Any, least: float, ddof: float) -> floa
 
 
 @cache
-def _over_ranges(kind: int, dtype: str, is_signal: bool) -> Any:
-    def over_ranges(
+def _along_rows(kind: int, dtype: str) -> Any:
+    def along_rows(
+        cells: Any, starts: Any, stops: Any, out: Any, back: Any, least: float, ddof: float
+    ) -> None:
+        at = np.uintp
+        for row in range(len(cells)):
+            border, stop, on = 0, 0, _empty(kind)
+            for number in range(len(starts)):
+                start = starts[number]
+                if start >= border:
+                    border = stop = stops[number]
+                    state = on = _empty(kind)
+                    for j in range(border - start):
+                        state = _next(kind, state, cells[row, at(border - 1 - j)], _moves(j))
+                        _store(kind, back, at(j), state)
+                while stop < stops[number]:
+                    on, stop = (
+                        _next(kind, on, cells[row, at(stop)], _moves(stop - border)),
+                        stop + 1,
+                    )
+                left = _load(kind, back, at(border - 1 - start))
+                out[row, number] = _finish(kind, left, on, least, ddof)
+
+    return compiled(along_rows, kind, dtype)
+
+
+@cache
+def _across_lanes(kind: int, dtype: str) -> Any:
+    def across_lanes(
         cells: Any, starts: Any, stops: Any, out: Any, back: Any, on: Any, least: float, ddof: float
     ) -> None:
         inner, at = out.shape[2], np.uintp
         for row in range(len(cells)):
             for first in range(0, inner, back.shape[2]):
-                # With a constant 1, the compiler drops the loops over the lanes.
-                lanes = 1 if is_signal else min(back.shape[2], inner - first)
+                lanes = min(back.shape[2], inner - first)
                 border = stop = 0
                 for number in range(len(starts)):
                     if starts[number] >= border:
@@ -129,10 +168,7 @@ def _over_ranges(kind: int, dtype: str, is_signal: bool) -> Any:
                             _store(kind, on, i, _empty(kind))
                             _store(kind, back[0], i, _empty(kind))
                         for j in range(border - starts[number]):
-                            values, moves = (
-                                cells[row, at(border - 1 - j)],
-                                j % ANCHORED == ANCHORED - 1,
-                            )
+                            values, moves = cells[row, at(border - 1 - j)], _moves(j)
                             before, after = back[at(j)], back[at(j + 1)]
                             for i in range(lanes):
                                 state = _next(
@@ -140,10 +176,7 @@ def _over_ranges(kind: int, dtype: str, is_signal: bool) -> Any:
                                 )
                                 _store(kind, after, i, state)
                     while stop < stops[number]:
-                        values, moves = (
-                            cells[row, at(stop)],
-                            (stop - border) % ANCHORED == ANCHORED - 1,
-                        )
+                        values, moves = cells[row, at(stop)], _moves(stop - border)
                         for i in range(lanes):
                             _store(
                                 kind,
@@ -157,7 +190,7 @@ def _over_ranges(kind: int, dtype: str, is_signal: bool) -> Any:
                         left, right = _load(kind, kept, i), _load(kind, on, i)
                         found[at(first + i)] = _finish(kind, left, right, least, ddof)
 
-    return compiled(over_ranges, kind, dtype, is_signal)
+    return compiled(across_lanes, kind, dtype)
 
 
 def reduce_ranges(
@@ -171,6 +204,14 @@ def reduce_ranges(
 ) -> None:
     """Reduce these ranges of the middle one of three contiguous axes."""
     kind, longest, inner = KINDS.index(name), int((stops - starts).max()), out.shape[2]
-    kept = np.empty((longest + 2, 8 if kind >= COV else 4, states.lanes_for(longest, inner)))
-    loop = _over_ranges(kind, cells.dtype.name, inner == 1)
-    loop(cells, starts, stops, out, kept[1:], kept[0], float(least), float(ddof))
+    fields, options = 8 if kind >= COV else 4, (float(least), float(ddof))
+    if inner == 1:
+        back = np.empty((fields, longest | 1))
+        _along_rows(kind, cells.dtype.name)(
+            cells[..., 0], starts, stops, out[..., 0], back, *options
+        )
+    else:
+        kept = np.empty((longest + 2, fields, states.lanes_for(longest, inner)))
+        _across_lanes(kind, cells.dtype.name)(
+            cells, starts, stops, out, kept[1:], kept[0], *options
+        )

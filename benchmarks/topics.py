@@ -33,6 +33,7 @@ TOPICS = {
         [
             Line("10 EOFs, 2,000 × 180 × 360 float32, masked", "analyses", "EOFs"),
             Line("trend map, 480 × 180 × 360, 2% gaps", "analyses", "trend"),
+            Line("a whole study from Zarr, 480 × 180 × 360", "analyses", "study"),
             Line("PCA, 10 of 1,000,000 × 200", "analyses", "10 components"),
             Line("PCA, all of 1,000,000 × 200", "analyses", "all components"),
         ]
@@ -132,6 +133,8 @@ TOPICS = {
             Line("matmul, two of 2 GiB", "spill", "matmul"),
             Line("cholesky, 2 GiB", "spill", "cholesky"),
             Line("svd, leading 20 of 2 GiB", "spill", "leading 20 of"),
+            Line("fft2, 4 GiB", "spill", "fft2"),
+            Line("convolve, 4 GiB", "spill", "convolve"),
             Line("8 stencil steps, 1.9 GiB, persisted", "spill", "stencil"),
         ],
         ("written", "restarts", "seconds"),

@@ -66,9 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     padded = np.pad(records[0], TAPS // 2, "reflect")
     error = np.abs(records[1] - scipy.signal.fftconvolve(padded, kernel, "valid")).max()
     tide = spectra[0][DAYS // 2 :].argmax() + DAYS // 2
-    print(
-        f"the tide of {24 * DAYS / tide:.2f} hours keeps {spectra[1][tide] / spectra[0][tide]:.0e} of its size"
-    )
+    kept = spectra[1][tide] / spectra[0][tide]
+    print(f"the tide of {24 * DAYS / tide:.2f} hours keeps {kept:.0e} of its size")
     passed = error < TOLERANCE
     print(f"{'passed' if passed else 'FAILED'}: differs from SciPy's by {error:.1e}")
     draw(records, spectra, output)

@@ -66,5 +66,5 @@ def test_reference_lists_every_public_name(part):
     own = "".join(section for section in sections if section.startswith(module + "\n"))
     listed = re.findall(r"^\.\. auto(?:function|class):: (\w+)", own, re.MULTILINE)
     assert sorted(listed) == sorted(
-        set(importlib.import_module(module).__all__) - {"fft", "linalg"}
+        set(importlib.import_module(module).__all__) - ({"fft", "linalg"} if not part else set())
     )

@@ -18,7 +18,7 @@ TOUR = Path(__file__).parents[1] / "examples" / "tour.ipynb"
 #: The public functions whose subject is one Dask array.
 METHODS = {
     name: function
-    for module in (dh, dh.linalg)
+    for module in (dh, dh.fft, dh.linalg)
     for name in module.__all__
     if inspect.isfunction(function := getattr(module, name))
     and {"x", "a", "w"} & set(inspect.signature(function).parameters)
@@ -57,11 +57,11 @@ def test_the_tour_runs(runner):
     assert "qr-panel" in shown[-1]["text/plain"]
 
 
-@pytest.mark.parametrize("name", ["climate", "modes"])
-def test_a_guide_passes_its_own_checks_and_draws(name, runner):
+@pytest.mark.parametrize(("name", "pictures"), [("climate", 4), ("modes", 3)])
+def test_a_guide_passes_its_own_checks_and_draws(name, pictures, runner):
     notebook = runner(nbformat.read(TOUR.with_stem(name), as_version=4)).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == pictures
 
 
 def test_tab_and_question_mark(runner):

@@ -3,23 +3,26 @@
 The input is persisted, and times run from the call to results in memory. ``error`` is the largest
 relative error of an explained variance, or for the trend the difference from xarray's slopes.
 ``pattern`` is the largest distance of a component from that of a double-precision oracle.
-xeofs runs only where it is installed.
+xeofs runs only where it is installed, and xarray uses flox where that is. The study starts from a
+Zarr store, and its ``error`` is the distance of its regression map from the peer's.
 """
 
 import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import sklearn.decomposition
 import xarray as xr
 
 import daskheat.xarray  # noqa: F401
-from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.harness import CannotRun, Contender, Job, Options, Target
 from benchmarks.workers import copy_to, running_on, worker_processes
 from daskheat.decomposition import PCA
 
@@ -27,11 +30,12 @@ _MODES = 10
 
 
 def jobs(options: Options) -> Iterator[Job]:
-    """Yield the four jobs."""
+    """Yield the jobs."""
     long, short, *grid = options.scaled(2_000, 480, 180, 360)
     cells = "x".join(map(str, grid))
     yield Job(f"10 EOFs of {long}x{cells} float32, masked", partial(_eofs, long, *grid))
     yield Job(f"linear trend of {short}x{cells}, 2% gaps", partial(_trend, short, *grid))
+    yield Job(f"a study of {short}x{cells} from Zarr", partial(_study, short, *grid))
     m, n = options.scaled(1_000_000, 200)
     for k in (_MODES, None):
         yield Job(f"PCA of {m}x{n}, correlated, {k or 'all'} components", partial(_pca, m, n, k))
@@ -129,6 +133,66 @@ def _trend(*shape: int) -> Iterator[list[Contender]]:
             *both,
             Contender("xarray, in memory", partial(theirs, a), peer="xarray", once=True),
             Contender("xarray, on Dask", partial(theirs, lazy), peer="xarray", once=True),
+        ]
+
+
+def _our_study(store: str) -> xr.DataArray:
+    x = (
+        xr.open_zarr(store, consolidated=False)
+        .sst.heat.anomalies("time")
+        .heat.detrend("time")
+        .persist()
+    )
+    eof = x.heat.eof("time", _MODES, weights="coslat").rotate().compute()
+    index = eof.scores.isel(mode=0, drop=True)
+    return x.heat.regress(index / index.std(), "time").compute().coef[1]
+
+
+def _their_study(store: str) -> xr.DataArray:
+    """This has no standard errors, which would only add to its time."""
+    import xeofs
+
+    months = xr.open_zarr(store, consolidated=False).sst.groupby("time.month")
+    x = (months - months.mean()).drop_vars("month").chunk(time=60)
+    x = (x - xr.polyval(x.time, x.polyfit("time", 1).polyfit_coefficients)).astype("f").persist()
+    model = xeofs.single.EOF(_MODES, use_coslat=True, random_state=0).fit(x, "time")
+    rotator = xeofs.single.EOFRotator(_MODES).fit(model)
+    rotator.components().compute()
+    index = rotator.scores().isel(mode=0, drop=True).compute()
+    return (xr.cov(x, index, "time", ddof=0) / index.std()).compute()
+
+
+@contextmanager
+def _study(count: int, rows: int, columns: int) -> Iterator[list[Contender]]:
+    """Take seasons, a trend, noise, and 30 local modes with memory, about 288 K, with 30% land."""
+    if not importlib.util.find_spec("xeofs"):
+        raise CannotRun("xeofs is not installed")
+    rng, (y, x) = np.random.default_rng(0), np.indices((rows, columns)) / rows
+    centres = rng.random((2, 30, 1, 1)) * np.reshape([1, 2], (2, 1, 1, 1))
+    patterns = np.exp(-((y - centres[0]) ** 2 + (x - centres[1]) ** 2) / 0.02)
+    series = scipy.signal.lfilter([0.6], [1, -0.8], rng.standard_normal((count, 30)), axis=0)
+    months = np.arange(count)[:, None, None]
+    a = np.tensordot(series * 3 / np.arange(1, 31) ** 0.7, patterns, 1) + 288 + months / 600
+    a += 5 * np.cos(months * np.pi / 6) * (y - 0.5) + 0.3 * rng.standard_normal(a.shape)
+    a[:, np.sin(9 * y) * np.cos(7 * x) > 0.28] = np.nan
+    with TemporaryDirectory() as store, worker_processes(2) as client:
+        _field(a.astype("f")).chunk(time=60).to_zarr(store, mode="w", consolidated=False)
+        ours, theirs, maps = partial(_our_study, store), partial(_their_study, store), []
+
+        def error(found: xr.DataArray) -> dict[str, float]:
+            maps.append(found.values)
+            sign = np.sign(np.nansum(maps[0] * found.values))
+            return {
+                "error": float(
+                    np.nanmax(abs(sign * found.values - maps[0])) / np.nanmax(abs(maps[0]))
+                )
+            }
+
+        floors = [[Target("vs xarray and xeofs", ">=", *bounds)] for bounds in ((5, 15), (3, 10))]
+        yield [
+            Contender("xarray and xeofs", theirs, error, peer=True),
+            Contender("daskheat, threads", ours, error, targets=floors[0]),
+            Contender("daskheat, processes", ours, error, partial(running_on, client), floors[1]),
         ]
 
 

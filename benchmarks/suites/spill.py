@@ -141,6 +141,16 @@ def _stencil_error(a: da.Array, result: da.Array) -> float:
     return _relative(result[inside].compute(), patch[_STEPS:-_STEPS, _STEPS:-_STEPS])
 
 
+def _regression_slopes(name: str, a: da.Array) -> da.Array:
+    import xarray as xr
+
+    import daskheat.xarray  # noqa: F401
+
+    x = xr.DataArray(a, dims=("time", "lat", "lon"))
+    fit = x.heat.trend("time") if name == "trend" else x.heat.regress(x.time, "time")
+    return da.stack([y.data if name == "trend" else y.data[1] for y in (fit.coef, fit.pvalue)])
+
+
 def _power(a: da.Array) -> da.Array:
     return (abs(dh.fft.fft2(a, norm="ortho")) ** 2).sum(axis=0)
 
@@ -277,6 +287,17 @@ CASES = [
         [Way("daskheat", _slopes, _writes(_NOTHING))],
         lambda a, x: _relative(x[0].compute(), np.ones(a.shape[1:])),
         prepare=_line_with_gaps,
+    ),
+    *(
+        Case(
+            f"streamed {name}",
+            (20_736, 180, 360),
+            (128, 180, 360),
+            [Way("daskheat", partial(_regression_slopes, name), _writes(_NOTHING))],
+            lambda a, x: _relative(x[0].compute(), np.ones(a.shape[1:])),
+            prepare=_line_with_gaps,
+        )
+        for name in ("trend", "regress")
     ),
     Case(
         f"{_STEPS} stencil steps, two threads a worker,",

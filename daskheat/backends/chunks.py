@@ -1,5 +1,6 @@
 """Finding the array library that a chunk belongs to."""
 
+import importlib
 import sys
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -24,6 +25,12 @@ def namespace(chunk: Chunk) -> ModuleType:
         return sys.modules["cupy"]
     module: ModuleType = chunk.__array_namespace__()
     return module
+
+
+def scipy_module(chunk: Chunk, name: str) -> Any:
+    """Return ``scipy.<name>``, or for a chunk on a GPU ``cupyx.scipy.<name>``."""
+    package = "" if on_host(chunk) else f"{namespace(chunk).__name__}x."
+    return importlib.import_module(f"{package}scipy.{name}")
 
 
 def is_dense(chunk: Chunk) -> bool:

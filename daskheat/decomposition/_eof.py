@@ -31,7 +31,7 @@ from daskheat.decomposition._leading import leading_modes
 from daskheat.decomposition._masked_svd import on_valid_places, zero_nans
 from daskheat.decomposition._moments import ColumnMoments, StripMoments, strip_moments
 from daskheat.decomposition._projection import project
-from daskheat.indexing.cuts import ceil_div, nearly_even, spans, subdivide
+from daskheat.indexing.cuts import Sizes, ceil_div, nearly_even, spans, subdivide
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.kernels.regions import Region
 from daskheat.linalg._matrix.kernels.signs import tie_margins
@@ -62,6 +62,23 @@ class Settings(NamedTuple):
     center: bool
     standardize: bool
     advice: str
+    #: The name of the user's call.
+    job: str
+
+
+class Prepared(NamedTuple):
+    """The weighted anomalies of a matrix, with what they were made from."""
+
+    anomalies: Array
+    moments: StripMoments
+    mean: Array
+    factor: Array
+    deviation: Array
+    #: The weighted sum of squares of each strip.
+    squares: Array
+    #: The chunks for results over the samples, and over the features.
+    rows: Sizes
+    columns: Sizes
 
 
 class Analysis(NamedTuple):
@@ -71,6 +88,7 @@ class Analysis(NamedTuple):
     patterns: Array
     mean: Array
     factor: Array
+    deviation: Array
     scores: Array
     variance: Array
     ratio: Array
@@ -99,7 +117,7 @@ def _add_check(
 def _scaling(
     a: Array, moments: StripMoments, weights: Array | None, settings: Settings
 ) -> list[Array]:
-    """Return the rows of means and factors, and each strip's squares, once the data is checked."""
+    """Return what `_scale_strip` does for all strips, once the data is checked."""
     dtype = working_dtype(a)
     given = [] if weights is None else [weights]
     graph = Graph([moments.strips, moments.sample_count, *given], "eof", settings)
@@ -109,6 +127,7 @@ def _scaling(
     results = {
         "eof-mean": (moments.widths, np.result_type(dtype, float)),
         "eof-factor": (moments.widths, np.finfo(dtype).dtype),
+        "eof-deviation": (moments.widths, np.finfo(dtype).dtype),
         "eof-squares": ((1,) * len(rows), np.dtype(float)),
     }
     for j, row in enumerate(rows):
@@ -145,30 +164,39 @@ def _anomalies(
     return graph.array("eof-centre", chunks, meta_like(a, dtype))
 
 
-def _scores(anomalies: Array, components: Array, samples: Array, rows: Any) -> Array:
+def scores_of(anomalies: Array, components: Array, samples: Array, rows: Any) -> Array:
+    """Return the products in the chunks ``rows``, with NaN outside the valid ``samples``."""
     dtype = np.result_type(anomalies.dtype, components.dtype)
     scores = with_chunks(project(anomalies, components, dtype).astype(anomalies.dtype), 0, rows)
-    return map_blocks(_masked, scores, with_chunks(samples, 0, rows), meta=meta_like(scores))
+    return map_blocks(masked, scores, with_chunks(samples, 0, rows), meta=meta_like(scores))
+
+
+def prepare(a: Array, weights: Array | None, settings: Settings) -> Prepared:
+    """Return the anomalies of a matrix without empty chunks, given a row of weights."""
+    k, dtype = settings.k, working_dtype(a)
+    moments = strip_moments(a, dtype)
+    rows, columns = (subdivide(sizes, _longest(a, k, dtype)) for sizes in a.chunks)
+    mean, factor, deviation, squares = _scaling(a, moments, weights, settings)
+    anomalies = _anomalies(a, mean, factor, k, dtype, for_passes=True)
+    mean, factor, deviation = (with_chunks(x, 1, columns) for x in (mean, factor, deviation))
+    return Prepared(anomalies, moments, mean, factor, deviation, squares, rows, columns)
 
 
 def analyse(a: Array, weights: Array | None, settings: Settings, *method: Any) -> Analysis:
-    """Return the EOFs of a matrix without empty chunks, and a row of weights."""
+    """Return the EOFs of what `prepare` takes."""
     k, dtype = settings.k, working_dtype(a)
     real = np.finfo(dtype).dtype
-    moments = strip_moments(a, dtype)
-    rows, columns = (subdivide(sizes, _longest(a, k, dtype)) for sizes in a.chunks)
-    mean, factor, squares = _scaling(a, moments, weights, settings)
-
-    anomalies = _anomalies(a, mean, factor, k, dtype, for_passes=True)
+    anomalies, moments, mean, factor, deviation, squares, rows, columns = prepare(
+        a, weights, settings
+    )
     u, s, vh = leading_modes(anomalies, k, *method)
-    mean, factor = (with_chunks(x, 1, columns) for x in (mean, factor))
     s = in_one_chunk(s)
     chunks = (k,), columns
     vh = rechunk_exactly(vh, chunks, "tasks")
     vectors = on_valid_places(vh, factor != factor)
     margins = map_blocks(tie_margins, s.astype(real), meta=meta_like(s, real))[:, None]
     vectors, _ = signed_rows(vectors, margins)
-    scores = _scores(anomalies, vectors, moments.samples, rows)
+    scores = scores_of(anomalies, vectors, moments.samples, rows)
 
     # U gets the same phases as the sign rule gave to V.
     phases = with_chunks(reduce_axes(np.sum, vectors * vh.conj(), -1), 0, (k,))
@@ -177,7 +205,7 @@ def analyse(a: Array, weights: Array | None, settings: Settings, *method: Any) -
     meta = meta_like(a, dtype)
     patterns = map_blocks(_patterns, images, s[:, None], factor, chunks=chunks, meta=meta)
     vectors = vectors.astype(dtype)
-    components = map_blocks(_masked, vectors, factor == factor, chunks=chunks, meta=meta)
+    components = map_blocks(masked, vectors, factor == factor, chunks=chunks, meta=meta)
 
     samples, total = moments.sample_count, reduce_axes(np.sum, squares, None)
     graph = Graph([s, samples, total], "eof-spectrum")
@@ -185,7 +213,7 @@ def analyse(a: Array, weights: Array | None, settings: Settings, *method: Any) -
     task = graph.add("eof-spectrum", (0,), _variances, real, *operands)
     labels = "eof-variance", "eof-ratio", "eof-north"
     spectrum = graph.parts(task, dict.fromkeys(labels, ((k,), real)), a)
-    return Analysis(components, patterns, mean, factor, scores, *spectrum)
+    return Analysis(components, patterns, mean, factor, deviation, scores, *spectrum)
 
 
 def transform(a: Array, components: Array, mean: Array, factor: Array, advice: str) -> Array:
@@ -202,7 +230,7 @@ def transform(a: Array, components: Array, mean: Array, factor: Array, advice: s
     samples = graph.array("eof-samples", moments.samples.chunks, meta_like(a, bool))
     vectors = map_blocks(zero_nans, components, meta=meta_like(components))
     anomalies = _anomalies(a, mean, factor, k, dtype, for_passes=False)
-    return _scores(anomalies, vectors, samples, subdivide(a.chunks[0], _longest(a, k, dtype)))
+    return scores_of(anomalies, vectors, samples, subdivide(a.chunks[0], _longest(a, k, dtype)))
 
 
 def _weights_like(moments: ColumnMoments, weights: Region | None) -> Chunk:
@@ -235,10 +263,10 @@ def _require_valid(settings: Settings, counts: Chunk, samples: Chunk) -> None:
     if not bool(namespace(counts).stack(faults).any()):
         return
     messages = [
-        "eof leaves out samples and features that are all NaN, but the data has "
+        f"{settings.job} leaves out samples and features that are all NaN, but the data has "
         f"{int(gaps):,} other NaNs too; {settings.advice}",
-        f"eof needs two samples and k={settings.k} features that are not all NaN, but there are "
-        f"{int(samples)} and {int(features)}",
+        f"{settings.job} needs two samples and k={settings.k} features that are not all NaN, but "
+        f"there are {int(samples)} and {int(features)}",
         "the data holds infinity, or values whose squares overflow; mask those first, as with "
         "x.where(np.isfinite(x)), or scale them down",
         "weights must be finite and not negative wherever the data is not masked",
@@ -250,7 +278,7 @@ def _require_valid(settings: Settings, counts: Chunk, samples: Chunk) -> None:
 def _scale_strip(
     settings: Settings, dtype: np.dtype, moments: ColumnMoments, weights: Region | None
 ) -> tuple[Chunk, ...]:
-    """Return rows of means and factors, NaN where masked, and the weighted sum of squares.
+    """Return rows of means, factors and deviations, NaN if masked; and the weighted squares.
 
     The means stay in double precision, or their rounding would be a mode of its own.
     """
@@ -258,13 +286,14 @@ def _scale_strip(
     mean = moments.shift + moments.offset
     factor = _weights_like(moments, weights)
     squares = xp.maximum(moments.squares, 0)
+    deviation = (squares / (count - 1)) ** 0.5
     if settings.standardize:
-        factor = factor / xp.where(squares > 0, squares / (count - 1), 1) ** 0.5
+        factor = factor / xp.where(squares > 0, deviation, 1)
     if not settings.center:
         squares, mean = squares + count * abs(mean) ** 2, xp.zeros_like(mean)
     total = xp.where(moments.features, factor**2 * squares, 0).sum()
-    mean, factor = (xp.where(moments.features, x, np.nan)[None] for x in (mean, factor))
-    return mean, factor.astype(np.finfo(dtype).dtype), total[None, None]
+    mean, *rows = (xp.where(moments.features, x, np.nan)[None] for x in (mean, factor, deviation))
+    return mean, *(x.astype(np.finfo(dtype).dtype) for x in rows), total[None, None]
 
 
 def _has_dominant_mode(k: int, tile: Region, offsets: Chunk, factors: Chunk) -> bool:
@@ -319,7 +348,7 @@ def _require_same_mask(advice: str, counts: Chunk, samples: Chunk) -> None:
         )
 
 
-def _masked(values: Chunk, valid: Chunk) -> Chunk:
+def masked(values: Chunk, valid: Chunk) -> Chunk:
     """Return the values with NaN where they are not ``valid``."""
     return namespace(values).where(valid, values, values.dtype.type(np.nan))
 
@@ -335,7 +364,7 @@ def _patterns(images: Chunk, values: Chunk, factor: Chunk) -> Chunk:
     is_lost = (values <= eps * values.max()) | (factor == 0)
     ratios = xp.where(is_lost, 0, images / values / factor)
     dtype = np.result_type(factor.dtype, "F" if images.dtype.kind == "c" else "f")
-    return _masked(ratios.astype(dtype), factor == factor)
+    return masked(ratios.astype(dtype), factor == factor)
 
 
 @np.errstate(all="ignore")

@@ -1,12 +1,11 @@
 """Recognizing users' sparse chunks, and `Csr`, which is what kernels get of any of them."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
+from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk, scipy_module
 
 _FORMATS = "csr", "csc", "coo", "gcxs"
 
@@ -38,8 +37,7 @@ def require_sparse_matrix(chunk: Any, name: str = "the array") -> None:
 
 def sparse_library(like: Chunk) -> Any:
     """Return ``scipy.sparse``, or CuPy's counterpart if the dense chunk ``like`` is on a GPU."""
-    package = "" if on_host(like) else f"{namespace(like).__name__}x."
-    return importlib.import_module(f"{package}scipy.sparse")
+    return scipy_module(like, "sparse")
 
 
 class Csr(NamedTuple):

@@ -11,13 +11,16 @@ from daskheat.interop.xarray import (
     filters,
     fourier,
     linalg,
-    polyfit,
     rolling,
     stencils,
     windows,
 )
+from daskheat.interop.xarray.anomalies import anomalies
 from daskheat.interop.xarray.eof.api import eof
+from daskheat.interop.xarray.eof.mca import mca
 from daskheat.interop.xarray.labels import axis_of, labelled, lazy_data, require_known
+from daskheat.interop.xarray.regression.api import detrend, regress, trend
+from daskheat.interop.xarray.regression.polyfit import polyfit
 from daskheat.tiles.resplit import resplit as resplit_by_axis
 
 
@@ -58,8 +61,10 @@ class DataArrayHeat:
     def __init__(self, array: xr.DataArray) -> None:
         self._data = array
 
+    anomalies = as_method(anomalies)
     blend_windows = as_method(blending.blend_windows)
     convolve = as_method(filters.convolve)
+    detrend = as_method(detrend)
     eof = as_method(eof)
     fft = as_method(fourier.transform_method("fft"))
     fold = as_method(blending.fold)
@@ -67,13 +72,16 @@ class DataArrayHeat:
     irfft = as_method(fourier.transform_method("irfft"))
     lstsq = as_method(linalg.lstsq)
     map_windows = as_method(windows.map_windows)
-    polyfit = as_method(polyfit.polyfit)
+    mca = as_method(mca)
+    polyfit = as_method(polyfit)
     qr = as_method(linalg.qr)
     reduce_windows = as_method(windows.reduce_windows)
+    regress = as_method(regress)
     resplit = as_method(resplit)
     rfft = as_method(fourier.transform_method("rfft"))
     rolling = as_method(rolling.rolling)
     rolling_exp = as_method(filters.rolling_exp)
     stencil = as_method(stencils.stencil)
     svd = as_method(linalg.svd)
+    trend = as_method(trend)
     unfold = as_method(windows.unfold)

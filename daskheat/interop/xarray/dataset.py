@@ -14,13 +14,14 @@ from daskheat.interop.xarray import (
     filters,
     fourier,
     linalg,
-    polyfit,
     rolling,
     stencils,
     windows,
 )
 from daskheat.interop.xarray.accessor import resplit
+from daskheat.interop.xarray.anomalies import anomalies
 from daskheat.interop.xarray.eof.api import eof
+from daskheat.interop.xarray.eof.mca import mca
 from daskheat.interop.xarray.labels import (
     Variables,
     as_dims,
@@ -29,6 +30,8 @@ from daskheat.interop.xarray.labels import (
     gathered,
     numeric_variables,
 )
+from daskheat.interop.xarray.regression.api import detrend, regress, trend
+from daskheat.interop.xarray.regression.polyfit import polyfit
 from daskheat.interop.xarray.variables import among, with_all
 from daskheat.linalg._qr.api import QRResult
 from daskheat.linalg._svd import SVDResult
@@ -70,15 +73,20 @@ class DatasetHeat:
     def __init__(self, dataset: xr.Dataset) -> None:
         self._data = dataset
 
+    anomalies = as_method(anomalies)
     convolve = as_method(filters.convolve)
+    detrend = as_method(detrend)
     eof = as_method(eof)
     fft = as_method(fourier.transform_method("fft"))
     ifft = as_method(fourier.transform_method("ifft"))
     irfft = as_method(fourier.transform_method("irfft"))
-    polyfit = as_method(polyfit.polyfit)
+    mca = as_method(mca)
+    polyfit = as_method(polyfit)
+    regress = as_method(regress)
     rfft = as_method(fourier.transform_method("rfft"))
     rolling = as_method(rolling.rolling)
     rolling_exp = as_method(filters.rolling_exp)
+    trend = as_method(trend)
 
     @keeps_kind
     def resplit(

@@ -127,7 +127,9 @@ def require_new(dims: Sequence[Hashable], taken: Iterable[Hashable], name: str) 
         used.add(dim)
 
 
-def require_aligned(array: xr.DataArray, other: xr.DataArray, name: str) -> None:
+def require_aligned(
+    array: xr.DataArray | xr.Dataset, other: xr.DataArray | xr.Dataset, name: str
+) -> None:
     """Refuse lengths or index labels that differ on the dimensions the two share."""
     try:
         xr.align(array, other, join="exact", copy=False)

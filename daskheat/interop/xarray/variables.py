@@ -19,6 +19,15 @@ def keeps_attrs(keep_attrs: bool | None) -> bool:
     return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
 
 
+def require_numbers(array: xr.DataArray, purpose: str, kinds: str = "biufc") -> None:
+    """Refuse values of another kind of dtype."""
+    if array.dtype.kind not in kinds:
+        wanted = "numbers" if "c" in kinds else "real numbers"
+        raise TypeError(
+            f"{purpose} needs {wanted}, got dtype {array.dtype}; convert it with astype"
+        )
+
+
 def in_place_of(array: xr.DataArray, values: Any) -> xr.DataArray:
     """Return a Dask array of the same shape with the labels of ``array``."""
     return labelled(values, array.dims, array.coords.to_dataset(), array.name, array.attrs)

@@ -4,7 +4,7 @@ It streams: each tile of the targets shrinks to a summary, and a tree merges tho
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from operator import getitem
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskheat.backends.chunks import Chunk
-from daskheat.core.adapter import Array, block_of, meta_like
+from daskheat.core.adapter import Array, block_of, inline, meta_like
 from daskheat.core.arguments import (
     as_dense,
     as_flag,
@@ -22,7 +22,7 @@ from daskheat.core.arguments import (
 )
 from daskheat.core.graph import Graph, budget_of, pausing_gc
 from daskheat.core.kinds import keeps_kind
-from daskheat.core.rechunk import empty_array
+from daskheat.core.rechunk import empty_array, in_one_chunk
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, Sizes, ceil_div, merge, spans, subdivide
 from daskheat.linalg._matrix.batches import with_chunks
@@ -30,14 +30,13 @@ from daskheat.linalg._matrix.operands import as_matrices, working_dtype
 from daskheat.linalg._matrix.plan import cut_to_fit, tile_elements
 from daskheat.linalg._matrix.strips import Regions
 from daskheat.linalg._matrix.sums import add_up
-from daskheat.linalg._regress import kernels
+from daskheat.linalg._regress import inference, kernels
 from daskheat.linalg._regress.kernels import Model
 
 # A tile has this many times as many rows as its summary, where the budget allows.
 _SHRINKAGE = 8
 # A summary may be as large as a block, so one task merges only this many.
 _FAN_IN = 4
-_RESULTS = ("regress-coef", "regress-stderr", "regress-rss", "regress-dof")
 
 
 class RegressionResult(NamedTuple):
@@ -49,10 +48,22 @@ class RegressionResult(NamedTuple):
     dof: Any
 
 
-def _checked(weights: Chunk) -> Chunk:
-    if not bool(((weights >= 0) & (weights < np.inf)).all()):
+def _checked(weights: Chunk, is_gap_allowed: bool) -> Chunk:
+    is_valid = (weights >= 0) & (weights < np.inf)
+    if not bool((is_valid | (weights != weights) if is_gap_allowed else is_valid).all()):
         raise ValueError("weights must be finite and not negative; a weight of 0 leaves a row out")
     return weights
+
+
+def checked_weights(weights: Any, name: str = "weights", *, is_gap_allowed: bool = False) -> Array:
+    """Return weights of any shape as an array. Those in memory are checked now."""
+    array = as_dense(weights, name)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be real numbers, got dtype {array.dtype}")
+    if in_host_memory(weights):
+        _checked(np.asarray(weights), is_gap_allowed)
+    checked: Array = array.map_blocks(_checked, is_gap_allowed, meta=meta_like(array))
+    return checked
 
 
 def _require_same_rows(a: Array, other: Array, name: str) -> None:
@@ -67,16 +78,12 @@ def _require_same_rows(a: Array, other: Array, name: str) -> None:
 
 
 def as_weights(weights: Any, a: Array, name: str = "weights") -> Array:
-    """Return one weight for each row of ``a`` as a column. Those in memory are checked now."""
-    array = as_dense(weights, name)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be real numbers, got dtype {array.dtype}")
+    """Return `checked_weights`, one for each row of ``a``, as a column."""
+    array = checked_weights(weights, name)
     if array.ndim != 1:
         raise ValueError(f"{name} must have one entry for each row, got shape {array.shape}")
     _require_same_rows(a, array, name)
-    if in_host_memory(weights):
-        _checked(np.asarray(weights))
-    return array.map_blocks(_checked, meta=meta_like(array))[:, None]
+    return array[:, None]
 
 
 @keeps_kind
@@ -170,44 +177,104 @@ def regression_tiles(chunks: Chunks, terms: int, skipna: bool, budget: Budget) -
 
 
 @pausing_gc()
+def _reduce_columns(
+    a: Array,
+    b: Array,
+    weights: Array | None,
+    model: Model,
+    results: Mapping[str, tuple[int, Any]],
+    finish: tuple[Any, ...],
+    links: Array | None = None,
+) -> list[Array]:
+    """Return ``kernel(model, summary, *arguments)`` for all columns of ``b``, given ``finish``.
+
+    Those of its arguments that are arrays have one chunk. Each of the ``results`` has a dtype, and
+    so many axes over the terms before that over the columns. With ``links``, summaries have steps.
+    """
+    n, double = a.shape[1], np.result_type(model.dtype, float)
+    if not b.shape[1]:
+        return [empty_array(b.astype(y), (*((n,),) * x, b.chunks[1])) for x, y in results.values()]
+    budget = budget_of(double, a, b)
+    bands, groups = regression_tiles(b.chunks, n, model.skipna, budget)
+    inputs = [x for x in (a, b, weights, links, *finish) if isinstance(x, Array)]
+    kernel, *given = finish
+    arguments = [block_of(x, *[0] * x.ndim) if isinstance(x, Array) else x for x in given]
+    graph = Graph(
+        inputs, "regress", model, bands, groups, weights is None, links is None, kernel, arguments
+    )
+    design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype, "regress-cut")
+    scales = None if weights is None else Regions(graph, weights, np.dtype(float), "regress-cut")
+    by_cell = weights is not None and weights.shape[1] > 1
+
+    def read(rows: Any, columns: range) -> tuple[Any, ...]:
+        own = scales and scales.read(rows, columns if by_cell else range(1))
+        return design.read(rows, range(n)), targets.read(rows, columns), own
+
+    # Rows of unknown count, or none at all, go by their chunk's number.
+    down: Sequence[Any] = spans(bands) if b.shape[0] > 0 else range(len(bands))
+    for j, columns in enumerate(spans(groups)):
+        parts = []
+        for i, rows in enumerate(down):
+            task: tuple[Any, ...] = kernels.summarize, double, model.skipna, *read(rows, columns)
+            if links is not None:
+                # The first step of a band starts in the band before.
+                rows = range(max(0, rows.start - 1), rows.stop) if b.shape[0] else rows
+                linked = Regions(graph, links, links.dtype).read(rows, range(1))
+                task = (
+                    inference.with_steps,
+                    inline(*task),
+                    inline(inference.step_sums, *read(rows, columns), linked),
+                )
+            parts.append(graph.add("regress-tile", (i, j), *task))
+        whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, kernels.merge)
+        found = graph.add("regress-fit", (j,), kernel, model, whole, *arguments)
+        for number, (name, (axes, _)) in enumerate(results.items()):
+            graph.add(f"regress-{name}", (*[0] * axes, j), getitem, found, number)
+    graph.cut_at_once("regress-cut")
+    arrays = []
+    for name, (axes, dtype) in results.items():
+        (widths,) = cut_to_fit(b.chunks[1:], n**axes, budget.of(np.dtype(dtype).itemsize))
+        result = graph.array(f"regress-{name}", (*((n,),) * axes, groups), meta_like(b, dtype))
+        arrays.append(with_chunks(result, -1, widths))
+    return arrays
+
+
 def fit_columns(
     a: Array, b: Array, weights: Array | None, model: Model, basis: Array | None = None
 ) -> list[Array]:
-    """Return what `regress` does, for a matrix ``b`` and a column of checked ``weights``.
+    """Return what `kernels.fit` does, for a matrix ``b`` and a column of checked ``weights``.
 
     The coefficients are given times ``basis``, a matrix in one chunk. It, ``a`` and the weights
     may be on the host where ``b`` is not.
     """
-    n = a.shape[1]
-    double, real = np.result_type(model.dtype, float), np.finfo(model.dtype).dtype
-    dtypes = model.dtype, real, real, np.dtype(float)
-    outer = [((n,),), ((n,),), (), ()]  # Each result's chunks before the axis of the targets.
-    if not b.shape[1]:
-        each = zip(dtypes, outer, strict=True)
-        return [empty_array(b.astype(x), (*y, b.chunks[1])) for x, y in each]
-    budget = budget_of(double, a, b)
-    bands, groups = regression_tiles(b.chunks, n, model.skipna, budget)
-    inputs = [x for x in (a, b, weights, basis) if x is not None]
-    graph = Graph(inputs, "regress", model, bands, groups, basis is None)
-    design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype, "regress-cut")
-    change = None if basis is None else block_of(basis, 0, 0)
-    scales = None if weights is None else Regions(graph, weights, np.dtype(float))
-    # Rows of unknown count, or none at all, go by their chunk's number.
-    down: Sequence[range | int] = spans(bands) if b.shape[0] > 0 else range(len(bands))
-    for j, columns in enumerate(spans(groups)):
-        parts = []
-        for i, rows in enumerate(down):
-            operands = design.read(rows, range(n)), targets.read(rows, columns)
-            given = double, model.skipna, *operands, scales and scales.read(rows, range(1))
-            parts.append(graph.add("regress-tile", (i, j), kernels.summarize, *given))
-        whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, kernels.merge)
-        found = graph.add("regress-fit", (j,), kernels.fit, model, whole, change)
-        for number, label in enumerate(_RESULTS):
-            graph.add(label, (0, j) if outer[number] else (j,), getitem, found, number)
-    graph.cut_at_once("regress-cut")
-    results = []
-    for label, chunks, dtype in zip(_RESULTS, outer, dtypes, strict=True):
-        (widths,) = cut_to_fit(b.chunks[1:], n if chunks else 1, budget.of(dtype.itemsize))
-        result = graph.array(label, (*chunks, groups), meta_like(b, dtype))
-        results.append(with_chunks(result, -1, widths))
-    return results
+    real = np.finfo(model.dtype).dtype
+    results = {
+        "coef": (1, model.dtype),
+        "stderr": (1, real),
+        "rss": (0, real),
+        "dof": (0, np.dtype(float)),
+    }
+    results |= {"cov": (2, model.dtype)} if model.covariance else {}
+    return _reduce_columns(a, b, weights, model, results, (kernels.fit, basis))
+
+
+def infer_columns(
+    a: Array, b: Array, weights: Array | None, has_intercept: bool, links: Array | None
+) -> list[Array]:
+    """Return what `inference.infer` does, for real matrices with gaps.
+
+    The ``weights`` are a column, or have ``b``'s shape. ``links`` are as for `inference.step_sums`;
+    without them, the rows are independent.
+    """
+    double, memories = np.dtype(float), None
+    if links is not None:
+        whole = [in_one_chunk(x) for x in (a, links)]
+        graph = Graph(whole, "regress-memory")
+        graph.add(
+            "regress-memory", (0,), inference.term_memories, *(block_of(x, 0, 0) for x in whole)
+        )
+        memories = graph.array("regress-memory", (a.shape[1:],), meta_like(a, double))
+    results = dict.fromkeys(("coef", "stderr", "pvalue"), (1, double))
+    results |= {"share": (0, double), "count": (0, np.dtype(np.int64))}
+    finish = inference.infer, has_intercept, memories
+    return _reduce_columns(a, b, weights, Model(double, skipna=True), results, finish, links)

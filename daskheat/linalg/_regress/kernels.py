@@ -11,6 +11,7 @@ The targets lie along the last axis, so that each operation runs over all of the
 why the small factorizations are written out here: LAPACK would take a call for each target.
 """
 
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.linalg._matrix.kernels.regions import Region
 
-# A slab of targets with this many cells, and its few copies, stay in the cache.
-_SLAB_CELLS = 2**18
+#: A slab of targets with this many cells, and its few copies, stay in the cache.
+SLAB_CELLS = 2**18
 # On fewer targets at a time, NumPy's inner loops would be too short.
 _NARROWEST_SLAB = 16
 # CholeskyQR is accepted if no eigenvalue of the Gram matrix is smaller, which costs four bits.
@@ -48,6 +49,8 @@ class Summary(NamedTuple):
     count: Chunk
     #: The epsilon that each term was rounded to, or 0 if it is exact.
     rounding: Chunk = None
+    #: The sums that `inference` needs for the residuals' autocorrelation, if it is wanted.
+    steps: Chunk = None
 
 
 def _padded(rows: Chunk, n: int) -> Chunk:
@@ -149,7 +152,7 @@ def _summarize_rows(
     q, r = ops.qr_stack(a, "reduced")
     shared = _padded(r, n)[..., None]
     parts = []
-    width = ops.slab(max(_NARROWEST_SLAB, _SLAB_CELLS // len(a)), b.shape[1])
+    width = ops.slab(max(_NARROWEST_SLAB, SLAB_CELLS // len(a)), b.shape[1])
     for columns in b.steps(1, width, width):
         slab = b.read(rows, columns).astype(a.dtype, order="C")
         present = slab == slab if skipna else None
@@ -169,6 +172,26 @@ def _summarize_rows(
     triangles = [shared] if is_shared else list(map(_r_per_target, parts))
     others = list(zip(*parts, strict=True))[1:4]
     return Summary(*(xp.concatenate(list(x), axis=-1) for x in (triangles, *others)))
+
+
+def roots_of(weights: Region, rows: range, columns: range, xp: ModuleType) -> Chunk:
+    """Return the square roots of a column of weights, or of one for each of the ``columns``."""
+    return xp.asarray(weights.read(rows, columns if weights.shape[1] > 1 else None)) ** 0.5
+
+
+def _summarize_cells(a: Chunk, b: Region, rows: range, weights: Region) -> Summary:
+    """Summarize some ``rows`` of targets that have weights of their own, and may have gaps."""
+    xp, n, parts = namespace(a), a.shape[1], []
+    width = backend(a).slab(
+        max(_NARROWEST_SLAB, SLAB_CELLS // len(a) // n), max(1, b.shape[1] // n)
+    )
+    for columns in b.steps(1, width, width):
+        slab, roots = b.read(rows, columns), roots_of(weights, rows, columns, xp)
+        present = (slab == slab) & (roots > 0) & (a == a).all(axis=1)[:, None]
+        design = xp.where(present[:, None], a[..., None] * roots[:, None], 0)
+        found = _reduce_each(design, xp.where(present, slab * roots, 0))
+        parts.append((*found, reduce_along(present, "sum")))
+    return Summary(*(xp.concatenate(list(x), axis=-1) for x in zip(*parts, strict=True)))
 
 
 def _single_rounding(design: Chunk) -> Chunk:
@@ -198,11 +221,14 @@ def summarize(dtype: np.dtype, skipna: bool, a: Region, b: Region, weights: Regi
         r, z = xp.zeros((n, n, 1), dtype), xp.zeros((n, k), dtype)
         return Summary(r, z, xp.zeros(k), xp.zeros(k, int), rounding)
     parts: list[Summary] = []
-    tallest = max(4 * n, _SLAB_CELLS // max(_NARROWEST_SLAB, n * n if skipna else n))
+    tallest = max(4 * n, SLAB_CELLS // max(_NARROWEST_SLAB, n * n if skipna else n))
     for rows in spans(cut_evenly(m, ops.slab(tallest, max(tallest, m // n if skipna else m)))):
         design = xp.asarray(a.read(rows)).astype(dtype)
         if a.dtype.char in "fF":
             rounding = xp.maximum(rounding, _single_rounding(design))
+        if weights is not None and weights.shape[1] > 1:
+            parts = [merge(*parts, _summarize_cells(design, b, rows, weights))]
+            continue
         roots = used = None
         if weights is not None:
             roots = xp.asarray(weights.read(rows))[:, 0] ** 0.5
@@ -236,12 +262,14 @@ def merge(*parts: Summary) -> Summary:
         triangles = list(map(_r_per_target, parts))
         k = b.shape[1]
         each = []
-        width = ops.slab(max(_NARROWEST_SLAB, _SLAB_CELLS // len(b) // len(triangles[0])), k)
+        width = ops.slab(max(_NARROWEST_SLAB, SLAB_CELLS // len(b) // len(triangles[0])), k)
         for cut in (slice(start, start + width) for start in range(0, k, width)):
             each.append(_reduce_each(xp.concatenate([x[..., cut] for x in triangles]), b[:, cut]))
         r, z, rss = (xp.concatenate(list(x), axis=-1) for x in zip(*each, strict=True))
     rounding = None if parts[0].rounding is None else xp.stack([x.rounding for x in parts]).max(0)
-    return Summary(r, z, rss + sum(x.rss for x in parts), sum(x.count for x in parts), rounding)
+    steps = None if parts[0].steps is None else sum(x.steps for x in parts)
+    rss, count = rss + sum(x.rss for x in parts), sum(x.count for x in parts)
+    return Summary(r, z, rss, count, rounding, steps)
 
 
 class Model(NamedTuple):
@@ -250,6 +278,8 @@ class Model(NamedTuple):
     dtype: np.dtype
     skipna: bool = False
     ridge: float = 0
+    #: Whether `fit` also returns the coefficients' covariance for a variance of 1.
+    covariance: bool = False
 
 
 def _times(left: Chunk, right: Chunk) -> Chunk:
@@ -313,4 +343,9 @@ def fit(model: Model, data: Summary, basis: Chunk) -> tuple[Chunk, ...]:
     stderr = _row_norms(f) * xp.where(dof > 0, rss / dof, np.nan) ** 0.5
     coef, stderr, rss, dof = (xp.where(is_fitted, x, np.nan) for x in (coef, stderr, rss, dof))
     real = np.finfo(model.dtype).dtype
-    return coef.astype(model.dtype), stderr.astype(real), rss.astype(real), dof
+    found = coef.astype(model.dtype), stderr.astype(real), rss.astype(real), dof
+    if not model.covariance:
+        return found
+    return *found, xp.where(is_fitted, _times(f, f.conj().swapaxes(0, 1)), np.nan).astype(
+        model.dtype
+    )

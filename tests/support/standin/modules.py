@@ -4,6 +4,7 @@ import sys
 from types import ModuleType
 
 import numpy as np
+import scipy.special
 
 from tests.support import cupy_surface as surface
 from tests.support.standin import cublas, cusolver, cusparse
@@ -106,3 +107,4 @@ def fill_modules():
     _module("cupyx.scipy")
     _fill("cupyx.scipy.linalg", None, surface.SCIPY_LINALG)
     vars(_module("cupyx.scipy.sparse")).update(cusparse.FUNCTIONS)
+    _fill("cupyx.scipy.special", scipy.special, {"betainc": ()})

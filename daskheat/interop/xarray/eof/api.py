@@ -1,10 +1,11 @@
 """From the user's labelled data to an analysis of its matrix, and back to labels."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
+from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, as_flag, as_int
 from daskheat.core.kinds import keeps_kind
 from daskheat.decomposition._eof import Settings, analyse
@@ -21,7 +22,7 @@ from daskheat.interop.xarray.labels import (
 )
 
 
-def _variables(data: xr.DataArray | xr.Dataset, samples: list[Hashable]) -> Variables:
+def _variables(data: xr.DataArray | xr.Dataset, samples: list[Hashable], job: str) -> Variables:
     variables = numeric_variables(data, samples)
     for name, array in variables.items():
         if not set(samples) <= set(array.dims):
@@ -30,8 +31,54 @@ def _variables(data: xr.DataArray | xr.Dataset, samples: list[Hashable]) -> Vari
                 "with drop_vars"
             )
         if not array.size:
-            raise ValueError(f"eof needs data, got the shape {array.shape}")
+            raise ValueError(f"{job} needs data, got the shape {array.shape}")
     return variables
+
+
+class Field(NamedTuple):
+    """The user's data as a matrix, with a row of weights for it."""
+
+    variables: Variables
+    samples: list[Hashable]
+    table: SampleMatrix
+    weights: Array | None
+    settings: Settings
+
+
+def as_field(
+    data: xr.DataArray | xr.Dataset,
+    weights: Any,
+    sample_dim: Any,
+    k: Any,
+    center: Any,
+    standardize: Any,
+    mode_dim: Hashable,
+    job: str,
+) -> Field:
+    """Check the arguments that `eof` and ``mca`` share. Errors name the ``job``."""
+    if not (samples := as_dims(data, sample_dim, "sample_dim")):
+        raise ValueError(f"sample_dim must name at least one of {tuple(data.dims)}")
+    require_new([mode_dim], [*data.dims, *data.coords], "mode_dim")
+    variables, is_dataset = _variables(data, samples, job), isinstance(data, xr.Dataset)
+    features = {name: [d for d in x.dims if d not in samples] for name, x in variables.items()}
+    table = SampleMatrix(variables, samples, features)
+    (m, n), k = table.matrix.shape, as_int(k, "k", 1)
+    if k > min(m, n) or m < 2:
+        raise ValueError(
+            f"k must be at most the number of samples, {m}, and of features, {n}, and there must "
+            f"be two samples; got k={k}"
+        )
+    row = None
+    if weights is not None:
+        if isinstance(weights, Mapping) and not is_dataset:
+            raise TypeError("weights by variable need a Dataset; pass 'coslat' or a DataArray")
+        each = {name: weights_of(weights, name, x, features[name]) for name, x in variables.items()}
+        row = SampleMatrix(each, [], features).matrix
+    advice = gap_advice(samples, None if is_dataset else features[None])
+    settings = Settings(
+        k, as_flag(center, "center"), as_flag(standardize, "standardize"), advice, job
+    )
+    return Field(variables, samples, table, row, settings)
 
 
 @keeps_kind
@@ -94,37 +141,20 @@ def eof(
     >>> found.components.values.round(12), found.explained_variance.values.round(12)
     (array([[0.6, nan, 0.8]]), array([25.]))
     """
-    if not (samples := as_dims(data, sample_dim, "sample_dim")):
-        raise ValueError(f"sample_dim must name at least one of {tuple(data.dims)}")
-    require_new([mode_dim], [*data.dims, *data.coords], "mode_dim")
-    variables, is_dataset = _variables(data, samples), isinstance(data, xr.Dataset)
-    features = {name: [d for d in x.dims if d not in samples] for name, x in variables.items()}
-    table = SampleMatrix(variables, samples, features)
-    (m, n), k = table.matrix.shape, as_int(k, "k", 1)
-    if k > min(m, n) or m < 2:
-        raise ValueError(
-            f"k must be at most the number of samples, {m}, and of features, {n}, and there must "
-            f"be two samples; got k={k}"
-        )
-    row = None
-    if weights is not None:
-        if isinstance(weights, Mapping) and not is_dataset:
-            raise TypeError("weights by variable need a Dataset; pass 'coslat' or a DataArray")
-        each = {name: weights_of(weights, name, x, features[name]) for name, x in variables.items()}
-        row = SampleMatrix(each, [], features).matrix
-    advice = gap_advice(samples, None if is_dataset else features[None])
-    settings = Settings(k, as_flag(center, "center"), as_flag(standardize, "standardize"), advice)
+    field = as_field(data, weights, sample_dim, k, center, standardize, mode_dim, "eof")
+    table, variables, is_dataset = field.table, field.variables, isinstance(data, xr.Dataset)
     as_choice(method, "method", ("auto", "direct", "randomized"))
-    found = analyse(table.matrix, row, settings, method, tol, passes, seed)
+    found = analyse(table.matrix, field.weights, field.settings, method, tol, passes, seed)
 
     components, patterns = (table.by_feature(x, mode_dim) for x in found[:2])
-    means, factors = (table.by_feature(x[0]) for x in found[2:4])
+    means, factors, deviations = (table.by_feature(x[0]) for x in found[2:5])
     for name, array in variables.items():
         components[name].attrs, means[name].attrs = unitless(array), dict(array.attrs)
     scores = table.by_sample(found.scores, mode_dim)
     if not (is_dataset or standardize) and "units" in data.attrs:
         scores.attrs["units"] = data.attrs["units"]
-    spectrum = [over_modes(x, [mode_dim], scores, mode_dim) for x in found[5:]]
+    spectrum = [over_modes(x, [mode_dim], scores, mode_dim) for x in found[6:]]
     orders = {name: array.dims for name, array in variables.items()}
     attrs = dict(data.attrs) if is_dataset else {}
-    return EOF(components, patterns, means, factors, scores, spectrum, orders, attrs)
+    spread = deviations if center else None
+    return EOF(components, None, patterns, means, factors, spread, scores, spectrum, orders, attrs)

@@ -1,7 +1,7 @@
 """What ``heat.eof`` returns."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,19 @@ import xarray as xr
 from daskheat.backends.chunks import Chunk
 from daskheat.core.adapter import (
     Array,
-    compute_together,
     map_blocks,
     meta_like,
-    persist_together,
     reduce_axes,
 )
 from daskheat.core.kinds import as_array, keeps_kind
 from daskheat.decomposition._eof import transform
+from daskheat.decomposition._varimax import rotation_signs, varimax
 from daskheat.display.cards import eof_card
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
-from daskheat.interop.xarray.labels import coords_on, gathered, labelled, stacking_of
+from daskheat.interop.xarray.labels import coords_on, gathered, labelled, lazy_data, stacking_of
+from daskheat.interop.xarray.results import Result, as_member, named
+from daskheat.interop.xarray.variables import in_place_of
 from daskheat.linalg._matmul import matmul
-
-
-def _named(array: xr.DataArray, name: str) -> xr.DataArray:
-    return array.rename(name).assign_attrs(long_name=name.replace("_", " "))
 
 
 def _require_grid(new: xr.DataArray, grid: xr.DataArray, name: str) -> list[tuple[Array, str]]:
@@ -64,7 +61,7 @@ def _unless(scores: Chunk, differs: Chunk, message: str) -> Chunk:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EOF:
+class EOF(Result):
     """Empirical orthogonal functions, as ``heat.eof`` returns them.
 
     Each attribute is lazy, and computing one runs the whole analysis. To use several, call
@@ -72,11 +69,15 @@ class EOF:
     """
 
     _components: Variables
+    #: What the anomalies are multiplied by for the scores, if not the components themselves.
+    _projectors: Variables | None
     #: What one unit of each score adds to the data.
     _patterns: Variables
     #: The anomalies are ``(x - mean) * factor``. The means carry the data's names and attributes.
     _means: Variables
     _factors: Variables
+    #: The features' standard deviations, if the data was centred.
+    _deviations: Variables | None
     _scores: xr.DataArray
     _spectrum: Sequence[xr.DataArray]
     _orders: Mapping[Hashable, tuple[Hashable, ...]]
@@ -88,9 +89,7 @@ class EOF:
 
         Each has its largest entry real and positive, and is NaN where the data is masked.
         """
-        if None in self._components:
-            return self._components[None].rename("components")
-        return gathered(self._components, self._attrs)
+        return as_member(self._components, "components", self._attrs)
 
     @property
     def mean(self) -> Any:
@@ -101,17 +100,17 @@ class EOF:
     @property
     def scores(self) -> xr.DataArray:
         """The weighted anomalies' products with the components; NaN for a missing sample."""
-        return _named(self._scores, "scores")
+        return named(self._scores, "scores")
 
     @property
     def explained_variance(self) -> xr.DataArray:
         """The scores' sums of squares, over the number of samples less 1."""
-        return _named(self._spectrum[0], "explained_variance")
+        return named(self._spectrum[0], "explained_variance")
 
     @property
     def explained_variance_ratio(self) -> xr.DataArray:
         """Each mode's share of the weighted anomalies' total variance."""
-        return _named(self._spectrum[1], "explained_variance_ratio")
+        return named(self._spectrum[1], "explained_variance_ratio")
 
     @property
     def north_error(self) -> xr.DataArray:
@@ -119,7 +118,87 @@ class EOF:
 
         It takes the n samples to be independent, and is too small for a series with memory.
         """
-        return _named(self._spectrum[2], "north_error")
+        return named(self._spectrum[2], "north_error")
+
+    def _covariances(self) -> Variables:
+        if self._deviations is None:
+            raise ValueError("covariances and correlations need an analysis with center=True")
+        # The scores are uncorrelated, so each pattern is a regression on its own score alone.
+        sizes, found = self._spectrum[0].variable ** 0.5, {}
+        for name, array in self._patterns.items():
+            values = (array.variable * sizes).where(self._factors[name].variable != 0)
+            units = {k: x for k, x in self._means[name].attrs.items() if k == "units"}
+            found[name] = array.copy(data=values.data).assign_attrs(long_name="covariance", **units)
+        return found
+
+    @property
+    def covariance_maps(self) -> Any:
+        """Each cell's covariance with each mode's standardized scores, in the data's units.
+
+        A cell of weight 0 gets NaN.
+        """
+        return as_member(self._covariances(), "covariance_maps", self._attrs)
+
+    @property
+    def correlation_maps(self) -> Any:
+        """Each cell's correlation with the scores; NaN if it is constant or has weight 0."""
+        found = {}
+        for name, array in self._covariances().items():
+            deviations = (self._deviations or {})[name].variable
+            values = array.variable / deviations.where(deviations > 0)
+            found[name] = array.copy(data=values.data)
+            found[name].attrs = {"long_name": "correlation"}
+        return as_member(found, "correlation_maps", self._attrs)
+
+    def _members(self) -> dict[str, Any]:
+        names = ["components", "scores", "mean", "explained_variance", "explained_variance_ratio"]
+        names += [
+            "north_error",
+            *(("covariance_maps", "correlation_maps") if self._deviations else ()),
+        ]
+        return {name: getattr(self, name) for name in names}
+
+    @keeps_kind
+    def rotate(self) -> "EOF":
+        """Return the varimax rotation of all these modes, with Kaiser's normalization. Lazy.
+
+        The loadings, which are the components times the scores' standard deviations, are rotated
+        and sorted by variance. The new scores are uncorrelated, and the new components have unit
+        norm but are not orthogonal. Together they hold the same part of the data as before.
+        """
+        if self._scores.dtype.kind == "c":
+            raise TypeError("rotate needs real modes, but the data is complex")
+        mode, scores = self._mode, self._scores
+        table = self._matrix(self._components, [mode])
+        variance, *shares = map(lazy_data, self._spectrum)
+        left, right, new = varimax(table.matrix, variance)
+
+        def mixed(mixing: Array, variables: Variables) -> Array:
+            return matmul(mixing, (rows := self._matrix(variables, [mode]).matrix)).astype(
+                rows.dtype
+            )
+
+        def by_feature(rows: Array) -> Variables:
+            found = table.by_feature(rows, mode)
+            return {name: x.assign_attrs(self._components[name].attrs) for name, x in found.items()}
+
+        signs = rotation_signs(matmul(left, table.matrix), new)
+        left, right = left * signs, right * signs.T
+        projectors = by_feature(mixed(right.T, self._projectors or self._components))
+        components, patterns = (
+            by_feature(mixed(left, x)) for x in (self._components, self._patterns)
+        )
+        series = in_place_of(scores, matmul(lazy_data(scores), right).astype(scores.dtype))
+        ratios = new / reduce_axes(np.max, variance, 0)
+        spectrum = [new, *(ratios * reduce_axes(np.max, x, 0) for x in shares)]
+        return replace(
+            self,
+            _components=components,
+            _projectors=projectors,
+            _patterns=patterns,
+            _scores=series,
+            _spectrum=list(map(in_place_of, self._spectrum, spectrum)),
+        )
 
     @property
     def _mode(self) -> Hashable:
@@ -156,7 +235,7 @@ class EOF:
                     f"{self._mode!r}; got {others} and the shape {array.shape}"
                 )
         table = self._matrix(variables, others[0])
-        components = self._matrix(self._components, [self._mode])
+        components = self._matrix(self._projectors or self._components, [self._mode])
         mean, factor = (self._matrix(x, []).matrix for x in (self._means, self._factors))
         mask = f"x.where(eof.components.notnull().all({self._mode!r}))"
         advice = f"fill what is missing, as with x.fillna(eof.mean), and mask with {mask}"
@@ -201,31 +280,17 @@ class EOF:
             found[name] = array.transpose(..., *(dim for dim in order if dim in array.dims))
         return found[None] if None in found else gathered(found, self._attrs)
 
-    def _with_data(self, run: Callable[..., Sequence[Any]], options: dict[str, Any]) -> "EOF":
-        groups = self._components, self._patterns, self._means, self._factors
-        arrays = [x for group in groups for x in group.values()] + [self._scores, *self._spectrum]
-        data = run([x.data for x in arrays], **options)
-        new = (x.copy(deep=False, data=y) for x, y in zip(arrays, data, strict=True))
-        variables = [{name: next(new) for name in group} for group in groups]
-        return EOF(*variables, next(new), list(new), self._orders, self._attrs)  # type: ignore[arg-type,call-arg]
-
-    def persist(self, **options: Any) -> "EOF":
-        """Run the analysis once, and keep its results on the workers. Options go to Dask."""
-        return self._with_data(persist_together, options)
-
-    def compute(self, **options: Any) -> "EOF":
-        """Run the analysis once, and return its results in memory. Options go to Dask."""
-        return self._with_data(compute_together, options)
-
     def plot(self, modes: int | None = None) -> Any:
         """Draw the patterns and series of the first ``modes``, by default 4, and all variances.
 
         It computes, needs matplotlib, and returns the figure.
         """
-        from daskheat.interop.xarray.eof.picture import draw
+        from daskheat.interop.xarray.pictures import draw_modes
 
         found = self.compute()
-        return draw(found._components, found.scores, found._spectrum, modes)
+        variance, ratio, error = found._spectrum
+        errors = ratio * error / variance.where(variance > 0, 1)
+        return draw_modes(found._components, {None: found.scores}, ratio, errors, "variance", modes)
 
     def _facts(self) -> dict[str, object]:
         def sizes(array: xr.DataArray) -> str:

@@ -28,7 +28,7 @@ from daskheat.core.barriers import Groups
 from daskheat.core.kinds import kind_met
 from daskheat.core.layers import Layers
 from daskheat.core.tasks import Key, PlainTask, Tile, TileTask, Turn, after, nothing
-from daskheat.core.workers import current_workers
+from daskheat.core.workers import computing_client, current_workers
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.pieces import Index, worth_cutting
 
@@ -47,6 +47,11 @@ def budget_of(dtype: np.dtype, *arrays: Array) -> Budget:
     workers = current_workers()
     budget = Budget(nbytes, room=workers.room, threads=workers.threads, processes=workers.processes)
     return budget.of(dtype.itemsize)
+
+
+def cut_label(label: str) -> str | None:
+    """Return the ``label`` for `Graph.read` on a cluster. Threads can read any piece in place."""
+    return label if computing_client() else None
 
 
 def _cells_of(piece: Index) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from daskheat.backends.copies import empty_tile
 from daskheat.backends.fourier import fast_length
 from daskheat.core.adapter import Array, List, block_of, meta_like
-from daskheat.core.graph import Graph, pausing_gc
+from daskheat.core.graph import Graph, cut_label, pausing_gc
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import computing_client
 from daskheat.fft import _kernels as kernels
@@ -191,7 +191,7 @@ def with_mirror_image(half: Array, axes: Sequence[int], chunks: Chunks) -> Array
     """
     graph, last = Graph([half], "fft-mirror", axes, chunks), axes[-1]
     bounds, lengths = list(map(edges, half.chunks)), list(map(sum, chunks))
-    label, known = "fft-cut" if computing_client() else None, half.shape[last]
+    label, known = cut_label("fft-cut"), half.shape[last]
     for index, cells in zip(
         np.ndindex(*map(len, chunks)), product(*map(spans, chunks)), strict=True
     ):

@@ -16,6 +16,7 @@ import xarray as xr
 
 import daskheat as dh
 import daskheat.xarray
+from daskheat.decomposition import PCA
 from daskheat.fibers import Tensor
 from daskheat.interop.accessor import register
 from tests.support.fake_gpu import fake_gpu
@@ -135,6 +136,23 @@ class TestInThisMode:
         u, s, vh, means = (result.data.compute() for result in (u, s, vh, means))
         np.testing.assert_allclose(u * s @ vh, A, rtol=0, atol=1e-12)
         np.testing.assert_allclose(means[0], A.mean(axis=0), rtol=1e-13)
+
+    def test_analyses_and_windows_by_name(self, x):
+        field, plain = (xr.DataArray(y, {"t": np.arange(8.0)}, ("t", "y")) for y in (x, A))
+
+        def results(z):
+            fit, eof = z.heat.regress(z[:, 0], "t"), z.heat.eof("t", 2).rotate()
+            yield from (fit.coef, fit.residuals(), fit.predict(z[:, 0]), z.heat.trend("t").pvalue)
+            yield from (eof.components, eof.correlation_maps, z.heat.mca(z, "t", 1).scores[1])
+            yield from (z.heat.anomalies("t", [0, 1] * 4), z.heat.detrend("t"))
+            yield z.heat.rolling(t=2).reduce(np.sum)
+
+        for ours, theirs in zip(results(field), results(plain), strict=True):
+            assert type(ours.data) is type(x)
+            np.testing.assert_allclose(ours.data.compute(), theirs.data.compute(), atol=1e-9)
+        spans = dh.rolling(x, "sum", 0, 9, index=x[0] * 0)
+        np.testing.assert_allclose(spans.compute(), A.cumsum(axis=0))
+        assert PCA(2).fit(x).score(x) == pytest.approx(PCA(2).fit(A).score(A))
 
     def test_an_array_without_meta(self, x):
         centred = x.rechunk(4).map_blocks(lambda chunk: chunk + 0 * chunk.max(), dtype=float)

@@ -93,6 +93,11 @@ def test_the_data_moves_as_seldom_as_it_can():
     )
 
 
+@pytest.mark.parametrize("chunk", [10, 100])
+def test_much_padding_takes_few_tasks(chunk):
+    assert len(dh.fft.fft(da.zeros(100, chunks=chunk), 2**25).dask) < 500
+
+
 def test_on_workers(client):
     a = random_data((300, 260))
     with chunk_size(2**17):

@@ -77,6 +77,19 @@ def test_a_bad_cell_spoils_only_its_windows(device, method, spoiler):
     assert (abs(found[is_finite] - expected[is_finite]) <= 1e-13 * peaks[is_finite]).all()
 
 
+def test_a_fill_value_of_weight_zero_spoils_nothing():
+    a, (y, x) = 280 + random_data((60, 60)), np.ogrid[-8:9, -8:9]
+    a[30, 30], disc = 9.97e36, (x**2 + y**2 <= 64) / 197
+    np.testing.assert_allclose(
+        dh.convolve(NUMPY.array(a, 30), disc).compute(), by_scipy(a, disc), 1e-12
+    )
+
+
+def test_a_boundary_has_the_results_precision():
+    found = dh.convolve(np.zeros(2, "f"), [1.0, 0, 0], boundary=273.15).compute()
+    assert found.tolist() == [0, 273.15]
+
+
 def test_a_decaying_signal_keeps_its_digits():
     a, kernel = 0.9 ** np.arange(5000), np.ones(400)
     found = dh.convolve(da.from_array(a, 3000), kernel).compute()

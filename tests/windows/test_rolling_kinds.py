@@ -63,6 +63,14 @@ def test_a_span_of_dates(device, op, data, n, others, hours, center, seed):
     assert_close(device.compute(found), getattr(windows, op)())
 
 
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_a_span_on_a_decimal_grid_has_one_length(dtype):
+    index = (np.arange(99) * 0.1 + 170).astype(dtype)
+    for center, size, count in [(False, 0.3, 3), (True, 0.4, 4)]:
+        found = dh.rolling(np.ones(99), "count", 0, size, index=index, center=center).compute()
+        assert {*found[4:-4]} == {count}
+
+
 def test_every_kind_of_index_gives_the_same_windows():
     days, a = np.array([0, 1, 1, 3, 7, 8, 10, 15]), with_gaps(8, 1)
     dates = np.datetime64("2001-01-01") + days

@@ -20,7 +20,7 @@ from daskheat.interop.xarray.variables import among, with_all
 from daskheat.interop.xarray.windows import for_each, windowed_dims
 
 _PREFIX = "freq_"
-# Single precision, or a few decimals, leave an even grid's steps this unequal.
+# Labels with a few decimals leave an even grid's steps this unequal.
 _UNEVEN = 1e-3
 
 
@@ -35,7 +35,8 @@ def _spacing(array: xr.DataArray, dim: Hashable) -> tuple[float, dict[str, str]]
             steps, units = steps.astype("m8[ns]") / np.timedelta64(1, "D"), "day"
     except (TypeError, ValueError):
         steps = np.zeros(1)
-    if not np.ptp(steps) < _UNEVEN * abs(step := steps.mean()):
+    rounding = 2 * np.spacing(abs(places).max()) if places.dtype.kind == "f" else 0
+    if not (step := steps.mean()) or not np.ptp(steps) <= _UNEVEN * abs(step) + rounding:
         raise ValueError(
             f"the coordinate {dim!r} is not evenly spaced, so it has no frequencies; interpolate, "
             f"or count cycles per cell with drop_vars({dim!r})"

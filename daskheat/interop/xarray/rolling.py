@@ -190,7 +190,13 @@ class Rolling:
             found: Any = of_array(data)
         else:
             chosen = {k: of_array(x) for k, x in data.items() if set(dims) & set(x.dims)}
+            coords = data.coords.to_dataset().isel(
+                {d: slice(None, None, strides[d]) for d in dims}, missing_dims="ignore"
+            )
             found = among(data, chosen, dims)
+            found = found.assign_coords(
+                {k: x for k, x in coords.coords.items() if k not in found.coords}
+            )
         return found if keeps_attrs(keep_attrs) else without_attrs(found)
 
     def sum(self, keep_attrs: bool | None = None, **options: Any) -> Any:

@@ -126,7 +126,8 @@ def convolve(
     sides = with_constant_for_none(as_sides(boundary, x.ndim), 0)
     sides = as_sides(0, x.ndim) if mode == "valid" else sides
     # A constant such as NaN, or a rule that negates, may need the result's dtype.
-    if x.dtype.kind != dtype.kind and any(not isinstance(y, Number) or y for z in sides for y in z):
+    rules = [rule for axis in axes for rule in sides[axis]]
+    if any(y == "odd" if isinstance(y, str) else not isinstance(y, Number) or y for y in rules):
         x = x.astype(dtype)
 
     passes = plan_passes([np.flip(y) for y in factors], method, is_on_gpu(x))

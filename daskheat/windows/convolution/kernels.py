@@ -1,7 +1,7 @@
 """The weighted sum of each whole window of an array in memory.
 
 An FFT errs everywhere by the rounding of the largest cell that it is given. So its result counts
-only for the windows that hold a cell near that size. Those cells are then taken out, and the other
+only for the windows that weigh a cell near that size. Those cells are then taken out, and the other
 windows get another transform.
 """
 
@@ -58,6 +58,7 @@ class _Transform:
 
     def __init__(self, weights: np.ndarray) -> None:
         self._weights, self._spectra = weights, dict[tuple[int, ...], Chunk]()
+        self._counter: _Transform | None = None
         self._axes = [axis for axis, size in enumerate(weights.shape) if size > 1] or [0]
         self._norm = float(abs(weights.astype(np.result_type(weights.dtype, float))).sum())
 
@@ -75,6 +76,15 @@ class _Transform:
         spectrum *= self._spectra[lengths]
         kept = map(slice, (size - 1 for size in self._weights.shape), cells.shape)
         return inverse(spectrum, lengths, axes)[tuple(kept)]
+
+    def _weighs(self, marks: Chunk) -> Chunk:
+        """Tell for each window whether a marked cell has a weight other than 0."""
+        support = self._weights != 0
+        # With fewer other cells than there are weights, no window can miss the marked ones.
+        if support.all() or not support.any() or int((~marks).sum()) < support.sum():
+            return _holds(marks, support.shape)
+        self._counter = self._counter or _Transform(support.astype(float))
+        return self._counter._everywhere(marks.astype(float)) > 0.5
 
     def _of_integers(self, cells: Chunk) -> Chunk:
         xp, floats = namespace(cells), cells.astype(float)
@@ -99,7 +109,7 @@ class _Transform:
             sums = self._everywhere(cells) if top or not level else 0
             found = xp.where(is_done, found, sums) if is_done.ndim else sums
             is_large = sizes >= top / _RANGE
-            if bool((is_done := is_done | _holds(is_large, weights.shape)).all()):
+            if bool((is_done := is_done | self._weighs(is_large)).all()):
                 return found
             cells = xp.where(is_large, 0, cells)
             top = float((sizes := abs(cells)).max())

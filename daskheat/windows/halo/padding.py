@@ -1,10 +1,12 @@
 """An array with its ghost cells in chunks of their own, so that its other chunks are not copied."""
 
+import math
+
 import numpy as np
 
 from daskheat.core.adapter import Array, block_of, meta_like
 from daskheat.core.arguments import require_known_chunks
-from daskheat.core.graph import Graph
+from daskheat.core.graph import Graph, budget_of
 from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.windows.halo.boundaries import Depths, Sides, as_padded
 from daskheat.windows.halo.exchange import Store, build_block, exchange
@@ -31,10 +33,12 @@ def extended(x: Array, depths: Depths, sides: Sides) -> Array:
     """Return what ``numpy.pad`` would. No side with a depth may have the rule "none"."""
     require_known_chunks(x, "x")
     _, axes, walls = padded = as_padded(x, x.shape, depths, sides)
-    ghosts = [
-        [cut_evenly(depth, max(sizes)) for depth in pair]
-        for sizes, pair in zip(x.chunks, depths, strict=True)
-    ]
+    cells, ghosts = budget_of(x.dtype, x).cells, []
+    for sizes, pair in zip(x.chunks, depths, strict=True):
+        # Far more ghost cells than the axis has get longer chunks, as far as the budget allows.
+        longest = max(sizes) * max(1, cells // max(1, int(math.prod(x.chunksize))))
+        cuts = (max(*sizes, min(longest, depth // len(sizes))) for depth in pair)
+        ghosts.append(list(map(cut_evenly, pair, cuts)))
     chunks = [
         (*before, *sizes, *after) for (before, after), sizes in zip(ghosts, x.chunks, strict=True)
     ]

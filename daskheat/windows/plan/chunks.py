@@ -27,6 +27,8 @@ Cost = Callable[[Sequence[int]], int]
 
 # For the sake of regular blocks, one cell in this many may be read from a neighbouring chunk.
 _TOLERATED_DRIFT = 16
+# An axis that grows may keep the length of its chunks until it has this many.
+_MANY_CHUNKS = 64
 
 
 def regular_like(sizes: Sequence[int], counts: Sizes) -> Sizes:
@@ -48,8 +50,10 @@ def resized(sizes: Sizes, length: int) -> Sizes:
         return sizes
     if len(sizes) == 1 or not max(sizes):
         return (length,)
-    if is_regular(sizes):
-        return regular(length, sizes[0])
+    # An axis that grows manyfold would otherwise end in a great many tiny chunks.
+    least = ceil_div(length, max(_MANY_CHUNKS, 4 * len(sizes)))
+    if is_regular(sizes) or least > max(sizes):
+        return regular(length, max(least, *sizes))
     kept = [edge for edge in edges(filter(None, sizes)) if edge < length]
     return (*(b - a for a, b in pairwise(kept)), *regular(length - kept[-1], max(sizes)))
 

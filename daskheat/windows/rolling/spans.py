@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from daskheat.core.adapter import Array, compute_together, meta_like
-from daskheat.core.graph import Graph
+from daskheat.core.graph import Graph, cut_label
 from daskheat.core.kinds import as_array, is_lazy
 from daskheat.core.loops import loop_arrays
+from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import merge, spans
 from daskheat.indexing.pieces import cover
 from daskheat.windows.graph import WindowSource, regroup, stream_frames
@@ -23,6 +24,10 @@ from daskheat.windows.rolling.kernels.ranges import Reach, reduce_spans
 from daskheat.windows.weights import as_host_array
 
 _NANOSECOND = np.timedelta64(1, "ns")
+# A task holds the pieces, their copy, its result, and scratch of about that size.
+_COPIES = 4
+# The difference of two places errs by up to this many epsilons of the largest.
+_EDGE_EPSILONS = 2
 
 
 def is_span(size: Any) -> bool:
@@ -39,14 +44,16 @@ def _unit_of(dtype: np.dtype) -> Fraction:
 def _nanoseconds(size: Any) -> Fraction:
     try:
         if isinstance(size, np.timedelta64):
+            if np.datetime_data(size.dtype)[0] == "generic":
+                raise TypeError("it has no unit")
             return int(size.astype(np.int64)) * _unit_of(size.dtype)
         from pandas.tseries.frequencies import to_offset
 
         return Fraction(to_offset(size).nanos)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"size must be a fixed span of time, such as '90D' or '6h', got {size!r}; months and "
-            "years vary in length, so give them in days"
+            f"size must be a fixed span of time, such as '90D' or '6h', got {size!r}; for weeks, "
+            "months or years, give them in days"
         ) from error
 
 
@@ -96,7 +103,13 @@ def _as_reach(index: Any, size: Any, is_centred: bool) -> tuple[np.ndarray, Reac
         raise ValueError(f"size must be a finite span above 0, got {size!r}")
     back = Fraction(span) / (1 + is_centred)
     if values.dtype.kind == "f":
-        return values, Reach(float(back), float(back) if is_centred else None)
+        # On a grid of tenths, rounding must not decide whether a cell at the very edge is inside.
+        eps = np.finfo(getattr(index, "dtype", float)).eps
+        slack = min(
+            float(_EDGE_EPSILONS * eps * abs(values[:: max(1, len(values) - 1)]).max(initial=0)),
+            float(back) / 64,
+        )
+        return values, Reach(float(back) - slack, float(back) + slack if is_centred else None)
     behind, ahead = (min(x, 2**64 - 1) for x in (math.ceil(back), math.floor(back)))
     return values, Reach(behind, ahead if is_centred else None)
 
@@ -121,10 +134,11 @@ def reduce_in_spans(
 ) -> Array:
     """Return the reduction of each cell's window, in ``x``'s chunks."""
     index = as_array(index) if is_lazy(index) else index
-    if np.shape(index) != x.shape[axis : axis + 1]:
+    shape = index.shape if isinstance(index, Array) else np.shape(index)
+    if shape != x.shape[axis : axis + 1]:
         raise ValueError(
             f"index must have one entry for each of the {x.shape[axis]} cells along axis {axis}, "
-            f"got shape {np.shape(index)}"
+            f"got shape {shape}"
         )
     if isinstance(index, Array):
         # The values decide which chunks a task reads. The rest can be checked without them.
@@ -149,9 +163,9 @@ def reduce_in_spans(
         return math.prod(shape) // shape[axis] * (shape[axis] + max(overlaps))
 
     others = [a for a in range(x.ndim) if a != axis]
-    working = fit(
-        tuple(chunks), cost, source.budget.of(max(itemsize, stage.dtype.itemsize)), [others]
-    )
+    # A task may hold more than it returns, and each cut of the other axes multiplies the tasks.
+    budget = source.budget.of(max(itemsize, stage.dtype.itemsize))
+    working = fit(tuple(chunks), cost, Budget(budget.share(_COPIES) // 2), [others])
     graph = Graph([x], repr(stage), axis, times, reach, working)
     pieces, labels = [source.plain_pieces(a, working[a]) for a in range(x.ndim)], []
     for i, run in enumerate(spans(working[axis])):
@@ -160,7 +174,9 @@ def reduce_in_spans(
         own = graph.constant("window-index", times[cells.start : cells.stop], (i,))
         labels.append((own, range(run.start - cells.start, run.stop - cells.start)))
     for block in np.ndindex(*map(len, working)):
-        reads = source.fetch(graph, "window-piece", [pieces[a][i] for a, i in enumerate(block)])
+        reads = source.fetch(
+            graph, cut_label("window-piece"), [pieces[a][i] for a, i in enumerate(block)]
+        )
         graph.add(label, block, reduce_spans, stage, axis, reach, *labels[block[axis]], *reads)
     stream_frames(graph, label, list(map(len, working)), [axis], [x])
     found = graph.array(label, source.restore_unknown(working), meta_like(x, stage.dtype))

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat.xarray  # noqa: F401
+from daskheat.indexing.cuts import is_regular
 from tests.support.graphs import no_compute
 from tests.support.strategies import chunkings, random_data
 
@@ -55,13 +56,14 @@ def test_reduce_and_construct_are_xarrays(data, dtype, center, keep):
     with no_compute():
         found = results(lazy.heat.rolling(sizes, least, center))
     assert found[0].chunks == lazy.chunks
+    assert all(map(is_regular, found[1].chunks)) or not all(map(is_regular, lazy.chunks))
     for ours, theirs in zip(found, results(x.rolling(sizes, least, center)), strict=True):
         assert_same(ours, theirs)
         assert ours.dtype == theirs.dtype
 
 
 def test_reduce_and_construct_on_a_dataset_and_on_dates():
-    data = dataset()
+    data = dataset().assign_coords(day=(("time", "z"), np.ones((8, 2))))
     ours, theirs = data.chunk(3).heat.rolling(time=2), data.rolling(time=2)
     assert_same(ours.reduce(np.ptp), theirs.reduce(np.ptp))
     assert_same(ours.construct("w", stride=2), theirs.construct("w", stride=2))
@@ -69,6 +71,12 @@ def test_reduce_and_construct_on_a_dataset_and_on_dates():
     xr.testing.assert_equal(
         dates.heat.rolling(time=2).construct(time="w"), dates.rolling(time=2).construct(time="w")
     )
+
+
+def test_reduce_with_an_empty_chunk_on_an_axis_of_one_cell():
+    x = field()[:1]
+    found = x.chunk(time=(0, 1), lon=2).heat.rolling(lon=2).reduce(np.sum)
+    assert_same(found.compute(), x.rolling(lon=2).reduce(np.sum))
 
 
 def test_spans_pairs_and_boundaries():

@@ -15,7 +15,8 @@ from daskheat.core.adapter import (
     reduce_axes,
 )
 from daskheat.core.kinds import as_array, keeps_kind
-from daskheat.decomposition._eof import transform
+from daskheat.core.rechunk import rechunk_exactly
+from daskheat.decomposition._eof import masked, transform
 from daskheat.decomposition._varimax import rotation_signs, varimax
 from daskheat.display.cards import eof_card
 from daskheat.interop.xarray.eof.matrices import SampleMatrix, Variables
@@ -58,6 +59,17 @@ def _unless(scores: Chunk, differs: Chunk, message: str) -> Chunk:
     if differs.any():
         raise ValueError(message)
     return scores
+
+
+@np.errstate(all="ignore")
+def _map_of(
+    patterns: Chunk, variance: Chunk, factors: Chunk, deviations: Chunk, is_correlation: bool
+) -> Chunk:
+    """The scores are uncorrelated, so each pattern is a regression on its own score alone."""
+    values = patterns * variance.reshape(-1, *[1] * (patterns.ndim - 1)) ** 0.5
+    if is_correlation:
+        return masked(values / deviations, (factors != 0) & (deviations > 0))
+    return masked(values, factors != 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,16 +132,36 @@ class EOF(Result):
         """
         return named(self._spectrum[2], "north_error")
 
-    def _covariances(self) -> Variables:
+    @keeps_kind
+    def _maps(self, is_correlation: bool) -> Any:
         if self._deviations is None:
             raise ValueError("covariances and correlations need an analysis with center=True")
-        # The scores are uncorrelated, so each pattern is a regression on its own score alone.
-        sizes, found = self._spectrum[0].variable ** 0.5, {}
+        found, variance = {}, self._spectrum[0]
         for name, array in self._patterns.items():
-            values = (array.variable * sizes).where(self._factors[name].variable != 0)
-            units = {k: x for k, x in self._means[name].attrs.items() if k == "units"}
-            found[name] = array.copy(data=values.data).assign_attrs(long_name="covariance", **units)
-        return found
+            operands = [array, variance, self._factors[name], self._deviations[name]]
+            if array.chunks is None:
+                found[name] = array.copy(data=_map_of(*(x.data for x in operands), is_correlation))
+            else:
+                patterns, sizes, *rows = map(lazy_data, operands)
+                modes, *cells = patterns.chunks
+                sizes = rechunk_exactly(sizes, (modes,), "tasks")[:, *[None] * len(cells)]
+                rows = [rechunk_exactly(x, tuple(cells), "tasks") for x in rows]
+                values = map_blocks(
+                    _map_of,
+                    patterns,
+                    sizes,
+                    *rows,
+                    is_correlation,
+                    chunks=patterns.chunks,
+                    meta=meta_like(patterns),
+                )
+                found[name] = in_place_of(array, values)
+            found[name].attrs = {
+                "long_name": (label := "correlation" if is_correlation else "covariance")
+            }
+            if not is_correlation and "units" in self._means[name].attrs:
+                found[name].attrs["units"] = self._means[name].attrs["units"]
+        return as_member(found, f"{label}_maps", self._attrs)
 
     @property
     def covariance_maps(self) -> Any:
@@ -137,18 +169,12 @@ class EOF(Result):
 
         A cell of weight 0 gets NaN.
         """
-        return as_member(self._covariances(), "covariance_maps", self._attrs)
+        return self._maps(is_correlation=False)
 
     @property
     def correlation_maps(self) -> Any:
         """Each cell's correlation with the scores; NaN if it is constant or has weight 0."""
-        found = {}
-        for name, array in self._covariances().items():
-            deviations = (self._deviations or {})[name].variable
-            values = array.variable / deviations.where(deviations > 0)
-            found[name] = array.copy(data=values.data)
-            found[name].attrs = {"long_name": "correlation"}
-        return as_member(found, "correlation_maps", self._attrs)
+        return self._maps(is_correlation=True)
 
     def _members(self) -> dict[str, Any]:
         names = ["components", "scores", "mean", "explained_variance", "explained_variance_ratio"]

@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Collection, Iterable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -93,3 +94,9 @@ def require_same_device(**arrays: Array) -> None:
     if len(set(kinds.values())) > 1:
         found = ", ".join(f"{name}: {k.__module__}.{k.__name__}" for name, k in kinds.items())
         raise TypeError(f"chunk types differ ({found}); move them with to_gpu or to_cpu")
+
+
+def nanoseconds_of(dtype: np.dtype) -> Fraction:
+    """Return the exact length of one step of a datetime64 or timedelta64."""
+    unit, count = np.datetime_data(dtype)
+    return count * Fraction(str(np.ones((), f"m8[{unit}]") / np.timedelta64(1, "ns")))

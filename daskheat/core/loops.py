@@ -77,6 +77,10 @@ class _Outcome:
         self.blocks, self.call, self.handles = blocks, call, handles
 
 
+#: The results of a loop's tasks that may hold chunks.
+CARRIERS = _Handles, _Outcome
+
+
 def _handle(chunk: Any) -> Any:
     task = worker_task(_handle)
     return chunk if task is None else _Remote(*task.run_spec.dependencies)

@@ -1,4 +1,4 @@
-"""Sending the named tuples that kernels return from GPU to GPU.
+"""Sending the named tuples that kernels return, and the results of loops, from GPU to GPU.
 
 distributed's "cuda" serializer looks into plain tuples only, and a pickle goes through the host.
 """
@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, on_device
+from daskheat.core.loops import CARRIERS
 
 
 class _ArraysApart(cloudpickle.Pickler):
@@ -44,7 +45,7 @@ def _is_ours(item: Any) -> bool:
     return type(item).__module__.partition(".")[0] == "daskheat"
 
 
-def _dumps(record: tuple[Any, ...]) -> tuple[dict[str, Any], list[Any]]:
+def _dumps(record: Any) -> tuple[dict[str, Any], list[Any]]:
     from distributed.protocol import serialize
 
     # With this error distributed tries its next serializer, as if this one were not there.
@@ -76,5 +77,6 @@ def register() -> None:
         from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
         # Named tuples have no other base class, and a list of ours would miss the next one.
-        cuda_serialize.register(tuple, _dumps)
-        cuda_deserialize.register(tuple, _loads)
+        for kind in (tuple, *CARRIERS):
+            cuda_serialize.register(kind, _dumps)
+            cuda_deserialize.register(kind, _loads)

@@ -19,6 +19,8 @@ from daskheat.linalg._matrix.sums import add_up
 
 # A slab of this many cells, and its fitted values in double precision, stay in the cache.
 _SLAB_CELLS = 2**17
+# Residuals that all stay below this share of what was taken off are nothing but its rounding.
+_ROUNDING = 256 * np.finfo(float).eps
 # Sums may be as large as a block, so one task adds up only this many.
 _FAN_IN = 4
 # A task sums at least this many rows for each group, or its result would be as large as they are.
@@ -34,6 +36,14 @@ def _on_axis(block: Chunk, axis: int) -> Chunk:
     return namespace(block).moveaxis(block, axis, 0)
 
 
+def _clear_rounding(results: Chunk, scale: Chunk) -> None:
+    """Set to 0 each cell whose results all lie within the rounding of values of size ``scale``.
+
+    Left in, the rounding in a constant cell would pass for a signal in the next analysis.
+    """
+    results *= (abs(results) >= (_ROUNDING * scale).astype(results.real.dtype)).any(axis=0)
+
+
 @one_blas_thread()
 @np.errstate(all="ignore")
 @reusing_slabs()
@@ -47,6 +57,9 @@ def _less_product(block: Chunk, axis: int, design: Chunk, coef: Chunk, dtype: np
         xp.subtract(
             rows[own], xp.tensordot(design[own], coef, 1), out=results[own], casting="unsafe"
         )
+    if len(rows):
+        peaks = xp.where(design == design, abs(design), 0).max(axis=0)
+        _clear_rounding(results, xp.tensordot(peaks, abs(coef), 1))
     return out
 
 
@@ -112,7 +125,11 @@ def _less_means(
     results[np.flatnonzero(codes < 0)] = np.nan
     for groups, table in zip(runs, means, strict=True):
         for number, own in _members(codes, groups):
-            results[own] = rows[own] - table[number]
+            departures = rows[own] - table[number]
+            # The mean of equal values of single precision is exact, as it is summed in double.
+            if dtype == table.dtype:
+                _clear_rounding(departures, abs(table[number]))
+            results[own] = departures
     return out
 
 

@@ -81,13 +81,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
-    components_, mean_
-        Shapes ``(n_components_, n_features_in_)`` and ``(n_features_in_,)``. Like all attributes,
-        they are in memory, and of the chunks' type.
+    components_
+        Shape ``(n_components_, n_features_in_)``. Like all attributes, it is in memory, and of the
+        chunks' type.
+    mean_
+        Of each feature.
     scale_
         What each feature is divided by, or ``None`` without ``standardize``.
-    explained_variance_, explained_variance_ratio_, singular_values_
-        One for each component. Variances are over ``n_samples_ - 1``.
+    explained_variance_
+        Of each component, over ``n_samples_ - 1``.
+    explained_variance_ratio_
+        Each component's share of the total variance.
+    singular_values_
+        One for each component.
     noise_variance_ : float
         The mean variance along the directions that were left out.
 

@@ -22,7 +22,7 @@ def test_methods_give_what_the_functions_give():
 @pytest.mark.parametrize("name", METHODS)
 def test_help_is_that_of_the_function(name):
     method = getattr(X.heat, name)
-    function = getattr(dh, name, None) or getattr(dh.linalg, name)
+    function = next(getattr(x, name) for x in (dh.fft, dh, dh.linalg) if hasattr(x, name))
     assert method.__doc__ == function.__doc__
     parameters = inspect.signature(function).parameters.values()
     expected = [parameter for parameter in parameters if parameter.name not in ("x", "a", "w")]

@@ -136,8 +136,8 @@ nanmin nonzero percentile pinv quantile ravel_multi_index unique
 #: Those whose new arrays may be in another order than C's.
 OWN_ORDER = set(
     _parse("""
-array asanyarray asarray asfortranarray astype copy dgmm eigh eye full full_like gemm gradient inv
-lu_factor nan_to_num ones ones_like pad qr reshape solve solve_triangular svd syrk tile zeros
-zeros_like
+array asanyarray asarray asfortranarray astype copy dgmm eigh eye fft full full_like gemm gradient
+ifft inv irfft lu_factor nan_to_num ones ones_like pad qr reshape rfft solve solve_triangular svd
+syrk tile zeros zeros_like
 """)
 )

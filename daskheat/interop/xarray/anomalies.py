@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_dense
 from daskheat.core.kinds import keeps_kind
 from daskheat.decomposition._anomalies import less_group_means
 from daskheat.interop.xarray.labels import axis_of, lazy_data, require_aligned, require_known
-from daskheat.interop.xarray.variables import each_variable, in_place_of, require_numbers
+from daskheat.interop.xarray.variables import departures, require_numbers
 from daskheat.windows.weights import as_host_array
 
 
@@ -51,7 +52,13 @@ def _in_base(labels: xr.DataArray, base: Any) -> np.ndarray:
         and not index.is_monotonic_decreasing
     ):
         raise ValueError(f"a base needs sorted labels along {labels.name!r}; use sortby first")
-    places = labels.copy(data=np.arange(len(labels))).sel({labels.name: base}).values
+    try:
+        places = labels.copy(data=np.arange(len(labels))).sel({labels.name: base}).values
+    except TypeError as error:
+        raise TypeError(
+            f"base={base!r} does not suit the labels of {labels.name!r}; for dates give strings, "
+            "as in slice('1991', '2020')"
+        ) from error
     if not len(places):
         raise ValueError(f"base={base!r} holds none of the labels of {labels.name!r}")
     return np.isin(np.arange(len(labels)), places)
@@ -64,6 +71,7 @@ def anomalies(
     """Return the data less the mean of its group, lazily, with its own chunks and attributes.
 
     Means skip NaN, cell by cell, and are summed in double precision. Integers become float64.
+    Only ``valid_range`` and its like are dropped from the attributes, as they no longer hold.
 
     Parameters
     ----------
@@ -85,12 +93,10 @@ def anomalies(
     axis_of(data, dim, "dim")
     codes, in_base = pd.factorize(_labels(data, dim, by))[0], _in_base(data[dim], base)
 
-    def of_array(array: xr.DataArray) -> xr.DataArray:
+    def of_array(array: xr.DataArray) -> Array:
         require_known(array, array.dims, "array")
         require_numbers(array, "anomalies")
         values = as_dense(lazy_data(array), "array")
-        return in_place_of(
-            array, less_group_means(values, axis_of(array, dim, "dim"), codes, in_base)
-        )
+        return less_group_means(values, axis_of(array, dim, "dim"), codes, in_base)
 
-    return each_variable(data, [dim], of_array)
+    return departures(data, dim, of_array)

@@ -14,15 +14,11 @@ from daskheat.decomposition._stacking import Stacking
 
 # How a variable was cut in its Zarr store. xarray refuses to write it in any other chunks.
 _STORED_CHUNKS = ("chunks", "preferred_chunks", "shards")
+#: The CF attributes that bound the values. A netCDF reader masks what lies outside them.
+RANGES = {"valid_min", "valid_max", "valid_range", "actual_range"}
 # The CF attributes that are untrue of a normalized vector or a coefficient.
-_OF_THE_QUANTITY = {
-    "units",
-    "standard_name",
-    "valid_min",
-    "valid_max",
-    "valid_range",
-    "actual_range",
-}
+_OF_THE_QUANTITY = {"units", "standard_name", *RANGES}
+
 #: A DataArray is the one variable ``None``.
 Variables = Mapping[Hashable, xr.DataArray]
 

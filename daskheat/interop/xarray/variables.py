@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from daskheat.interop.xarray.labels import (
+    RANGES,
     Variables,
     data_variables,
     gathered,
@@ -58,6 +59,25 @@ def each_variable(
         others = [k for k, x in data.items() if k not in chosen and set(x.dims) & set(dims)]
         found = data.drop_vars(others).assign({k: func(x).variable for k, x in chosen.items()})
     return found if keeps_attrs(keep_attrs) else without_attrs(found)
+
+
+def departures(
+    data: xr.DataArray | xr.Dataset, dim: Hashable, func: Callable[[xr.DataArray], Any]
+) -> Any:
+    """Replace each of the `data_variables` along ``dim`` by the Dask array that ``func`` gives.
+
+    That is the data less something, so a range of valid values no longer holds. Other variables
+    are kept, cell bounds too.
+    """
+
+    def of_array(array: xr.DataArray) -> xr.DataArray:
+        found = in_place_of(array, func(array))
+        found.attrs = {key: x for key, x in array.attrs.items() if key not in RANGES}
+        return found
+
+    if isinstance(data, xr.DataArray):
+        return of_array(data)
+    return data.assign({k: of_array(x).variable for k, x in data_variables(data, [dim]).items()})
 
 
 def among(data: xr.Dataset, new: Variables, changed: Sequence[Hashable] = ()) -> xr.Dataset:

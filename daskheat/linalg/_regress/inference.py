@@ -74,17 +74,32 @@ def with_steps(summary: Summary, steps: Chunk) -> Summary:
     return summary._replace(steps=steps)
 
 
+def _memories(values: Chunk, steps: Chunk) -> Chunk:
+    return 1 - squared_norms(steps) / max(1, len(steps)) / (2 * squared_norms(values) / len(values))
+
+
+@one_blas_thread()
 @np.errstate(all="ignore")
 def term_memories(design: Chunk, links: Chunk) -> Chunk:
-    """Return each term's lag-one autocorrelation, and 1 for a constant."""
+    """Return each term's lag-one autocorrelation, and 1 for a constant.
+
+    A coefficient rests on the part of its term that the others do not explain. If that part has
+    more memory than the whole term, it counts instead.
+    """
     xp, design = namespace(design), design.astype(float)
-    is_whole = (design == design).all(axis=1)
+    is_whole = xp.isfinite(design).all(axis=1)
     steps = xp.diff(design, axis=0)[is_whole[1:] & is_whole[:-1] & xp.asarray(links)[1:, 0]]
-    values = design[is_whole]
+    if not len(values := design[is_whole]):
+        return xp.ones(design.shape[1])
     values = values - values[:1]
-    variances = squared_norms(values - values.sum(axis=0) / len(values)) / max(1, len(values))
-    ratios = squared_norms(steps) / max(1, len(steps)) / variances
-    return xp.where(variances > 0, 1 - ratios / 2, 1).clip(-1, 1)
+    values -= values.mean(axis=0)
+    sizes = abs(values).max(axis=0)
+    values, steps = (x / xp.where(sizes > 0, sizes, 1) for x in (values, steps))
+    _, s, vh = backend(values).svd(values, True)
+    # The columns of X (XᵀX)⁻¹ are those parts, up to their lengths.
+    inverse = vh.T * xp.where(s > _ROUNDING**0.5 * s[0], s**-2.0, 0) @ vh
+    found = xp.fmax(_memories(values, steps), _memories(values @ inverse, steps @ inverse))
+    return xp.where(sizes > 0, found, 1).clip(-1, 1)
 
 
 def _two_sided(t: Chunk, dof: Chunk) -> Chunk:

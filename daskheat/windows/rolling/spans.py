@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from daskheat.core.adapter import Array, compute_together, meta_like
+from daskheat.core.arguments import nanoseconds_of
 from daskheat.core.graph import Graph, cut_label
 from daskheat.core.kinds import as_array, is_lazy
 from daskheat.core.loops import loop_arrays
@@ -23,7 +24,6 @@ from daskheat.windows.rolling.kernels.blocks import Stage
 from daskheat.windows.rolling.kernels.ranges import Reach, reduce_spans
 from daskheat.windows.weights import as_host_array
 
-_NANOSECOND = np.timedelta64(1, "ns")
 # A task holds the pieces, their copy, its result, and scratch of about that size.
 _COPIES = 4
 # The difference of two places errs by up to this many epsilons of the largest.
@@ -36,17 +36,12 @@ def is_span(size: Any) -> bool:
     return is_time or isinstance(size, float | np.floating) or hasattr(type(size), "nanos")
 
 
-def _unit_of(dtype: np.dtype) -> Fraction:
-    unit, count = np.datetime_data(dtype)
-    return count * Fraction(str(np.ones((), f"m8[{unit}]") / _NANOSECOND))
-
-
 def _nanoseconds(size: Any) -> Fraction:
     try:
         if isinstance(size, np.timedelta64):
             if np.datetime_data(size.dtype)[0] == "generic":
                 raise TypeError("it has no unit")
-            return int(size.astype(np.int64)) * _unit_of(size.dtype)
+            return int(size.astype(np.int64)) * nanoseconds_of(size.dtype)
         from pandas.tseries.frequencies import to_offset
 
         return Fraction(to_offset(size).nanos)
@@ -59,7 +54,9 @@ def _nanoseconds(size: Any) -> Fraction:
 
 def _as_numbers(index: Any) -> tuple[np.ndarray, Fraction | None]:
     """Return the index as int64 or float64, and for times the nanoseconds of its unit."""
-    # pandas gives dates with a time zone as objects, unless it is asked for their values.
+    # pandas gives dates with a time zone as objects, unless it is asked for their base dtype.
+    if hasattr(getattr(index, "dtype", None), "tz"):
+        index = np.asarray(getattr(index, "data", index), index.dtype.base)
     values = as_host_array(getattr(index, "values", index), "index")
     if values.dtype.kind == "O":
         try:
@@ -76,9 +73,9 @@ def _as_numbers(index: Any) -> tuple[np.ndarray, Fraction | None]:
         first = int(is_missing.argmax())
         raise ValueError(f"index[{first}] is {values[first]}; drop the cells that have no place")
     if values.dtype.kind in "mM":
-        return values.astype(values.dtype.newbyteorder("="), copy=False).view(np.int64), _unit_of(
-            values.dtype
-        )
+        return values.astype(values.dtype.newbyteorder("="), copy=False).view(
+            np.int64
+        ), nanoseconds_of(values.dtype)
     # Only differences count, so unsigned numbers may move down into the range of signed ones.
     values = values ^ np.uint64(2**63) if values.dtype.char in "LQ" else values
     return values.astype(float if values.dtype.kind == "f" else np.int64, copy=False), None

@@ -27,12 +27,20 @@ CALLS = {
     "rolling": lambda x: x.heat.rolling(t=3, min_periods=2).median(),
     "qr": lambda x: x.heat.qr("t").Q,
     "svd": lambda x: x.heat.svd("t", k=2).Vh,
+    "convolve": lambda x: x.heat.convolve([1.0, 2, 4], "t"),
+    "rolling_exp": lambda x: x.heat.rolling_exp(t=3).mean(),
+    "anomalies": lambda x: x.heat.anomalies("t", [0, 1] * 4),
+    "detrend": lambda x: x.heat.detrend("t"),
+}
+TESTED_APART = {
+    *("eof", "mca", "polyfit", "regress", "trend"),
+    *("fold", "blend_windows", "fft", "ifft", "rfft", "irfft"),
 }
 
 
 def test_every_method_with_a_meaning_is_there():
     public = [{name for name in dir(x) if name[0] != "_"} for x in (DataArrayHeat, DatasetHeat)]
-    assert public[0] - {"lstsq"} == public[1] == {*CALLS, "eof", "polyfit", "fold", "blend_windows"}
+    assert public[0] - {"lstsq"} == public[1] == {*CALLS, *TESTED_APART}
 
 
 @pytest.mark.parametrize("name", CALLS)

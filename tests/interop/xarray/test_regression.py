@@ -54,7 +54,9 @@ def by_statsmodels(y, design, weights, errors, intercept):
         return fit.params, fit.bse, fit.pvalues, fit.rsquared, fit.nobs
     residuals = np.where(is_used, (y - design @ fit.params) * weights**0.5, np.nan)
     terms = (design + 0 * design.sum(axis=1, keepdims=True)).T
-    rho = [memory_of(x - np.nanmean(x)) if np.nanstd(x) else 1 for x in terms]
+    terms = terms[int(intercept) :] - np.nanmean(terms[int(intercept) :], axis=1, keepdims=True)
+    parts = [x - y * np.nansum(x * y) / np.nansum(y * y) for x, y in (terms, terms[::-1])]
+    rho = [1] * intercept + [max(map(memory_of, pair)) for pair in zip(terms, parts, strict=True)]
     both = np.multiply(rho, memory_of(residuals))
     dof = fit.nobs * np.minimum(1, (1 - both) / (1 + both)) - len(rho)
     stderr = fit.bse * np.sqrt(fit.df_resid / np.where(dof > 0, dof, np.nan))
@@ -115,6 +117,39 @@ def test_red_noise_is_rarely_significant(gaps):
     assert 0.03 < (x.heat.trend("time").pvalue < 0.05).mean() < 0.09
     assert 0.03 < (x.heat.regress(index, "time").pvalue[1] < 0.05).mean() < 0.09
     assert (x.heat.trend("time", errors="independent").pvalue < 0.05).mean() > 0.4
+
+
+def test_predictors_that_differ_by_something_slow():
+    x = xr.DataArray(red_noise((480, 2000), 0.8), dims=("time", "cell"))
+    first = xr.DataArray(random_data(480, seed=1), dims="time")
+    on = xr.Dataset({"a": first, "b": first + red_noise(480, 0.9, 2) / 7})
+    assert 0.03 < (x.heat.regress(on, "time").pvalue.sel(term="b") < 0.05).mean() < 0.09
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_sea_ice_stays_constant_and_no_stale_label_is_left(dtype):
+    x = field(dtype=dtype).fillna(271.35).assign_attrs(valid_range=[270, 310])
+    data = xr.Dataset({"t": x, "ends": x.time.variable}).chunk(time=15)
+    for found in (
+        data.heat.detrend("time"),
+        data.heat.trend("time").residuals(),
+        data.heat.anomalies("time", "season"),
+    ):
+        assert (found.t[:, 2, 1] == 0).all()
+        assert found.t.attrs == {"units": "K"}
+        assert "ends" in found
+
+
+def test_a_trend_predicts_for_labels_of_another_unit():
+    years = xr.DataArray(
+        np.arange(60.0), {"time": xr.date_range("2000", periods=60, freq="YS", unit="ns")}
+    )
+    far = xr.DataArray(np.array(["2300-01-01"], "M8[s]"), dims="time")
+    np.testing.assert_allclose(years.heat.trend("time").predict(far), 300, atol=0.01)
+    seconds = years.assign_coords(time=np.arange(60).astype("m8[s]")).heat.trend("time")
+    np.testing.assert_allclose(seconds.predict(far.copy(data=np.array([1500], "m8[ms]"))), 1.5)
+    with pytest.raises(TypeError, match="must hold durations"):
+        seconds.predict(far)
 
 
 def test_a_date_that_is_left_out_is_a_gap():

@@ -6,7 +6,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from daskheat import linalg
 
-OF_TWO = {"lstsq", "matmul", "regress", "solve", "solve_triangular"}
+OF_TWO = {"cg", "lstsq", "matmul", "regress", "solve", "solve_triangular"}
 
 
 @pytest.mark.parametrize("name", [x for x in linalg.__all__ if x.islower()])

@@ -9,8 +9,7 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskheat import linalg
-from daskheat.decomposition import PCA
+from daskheat import decomposition, linalg
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._operator.graph import Operator
@@ -101,7 +100,7 @@ def test_memory_does_not_follow_the_shape():
     tracemalloc.start()
     try:
         s = linalg.svd(x, k=2, method="randomized").S.compute()
-        scores = PCA(2).fit(x).transform(x).compute()
+        scores = decomposition.PCA(2).fit(x).transform(x).compute()
         linalg.matmul(x, np.ones((n, 4))).compute()
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -1,4 +1,4 @@
-"""CUDA's runtime and driver, cuBLAS and cuSOLVER, replaced by functions that only count.
+"""CUDA's runtime and driver, cuBLAS, cuSOLVER and cuFFT, replaced by functions that only count.
 
 CuPy reaches all of them through tables of C functions that other extension modules export. With
 those tables rewritten before it is imported, every line of CuPy's own runs unchanged.
@@ -11,6 +11,7 @@ import os
 import re
 from collections import Counter
 from ctypes import c_int, c_size_t, c_void_p
+from types import SimpleNamespace
 
 _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 2, 3
 _INVALID_VALUE = 7
@@ -124,6 +125,24 @@ class Card:
         self._kept += [callback, signature]
         return _capsule(ctypes.cast(callback, c_void_p), signature, None)
 
+    def _cufft(self, cupy):
+        """Return CuPy's plans anew, as they are linked to cuFFT without a table."""
+        kinds = {"C2C": "F", "R2C": "F", "C2R": "f", "Z2Z": "D", "D2Z": "D", "Z2D": "d"}
+
+        class Plan1d:
+            fft = self._launch
+
+            def __init__(self, length, kind, batch, devices):
+                self.length = length // 2 + 1 if kind in ("R2C", "D2Z") else length
+                self.dtype = kinds[kind]
+
+            def get_output_array(self, a):
+                return cupy.empty((*a.shape[:-1], self.length), self.dtype)
+
+        Plan1d._create = Plan1d
+        constants = {f"CUFFT_{name}": name for name in (*kinds, "FORWARD", "INVERSE")}
+        return SimpleNamespace(Plan1d=Plan1d, PlanNd=(), get_current_plan=lambda: None, **constants)
+
     def plug_in(self):
         """Import CuPy, to run on this card."""
         os.environ["CUPY_ACCELERATORS"] = ""  # CUB is linked to a runtime of its own.
@@ -132,7 +151,9 @@ class Card:
         for module in ("cycublas", "cycusolver", "cycusolverDn"):
             self._replace(f"nvmath.bindings.{module}", self._library_function)
         importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib = lambda name: None
-        cuda = importlib.import_module("cupy").cuda
+        cupy = importlib.import_module("cupy")
+        cuda = cupy.cuda
+        cuda.cufft, cupy.fft._fft.get_plan_cache = self._cufft(cupy), dict
         uncompiled = cuda.function.Module()
         uncompiled.load(b"")
         cuda.compiler._compile_module_with_cache = lambda *args, **kwargs: uncompiled

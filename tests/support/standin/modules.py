@@ -50,6 +50,16 @@ def _sliding_window_view(x, window_shape, axis):
     return np.lib.stride_tricks.sliding_window_view(x, window_shape, axes)
 
 
+def _along_the_last_axis(transform):
+    """CuPy transforms a contiguous copy with the axis at its end, and swaps the axis back."""
+
+    def swapped(a, n=None, axis=-1, norm=None):
+        rows = np.ascontiguousarray(a.swapaxes(axis, -1))
+        return transform(rows, n, -1, norm).swapaxes(axis, -1)
+
+    return swapped
+
+
 def _left_on_device(test):
     return lambda *args, **kwargs: np.bool_(test(*args, **kwargs))
 
@@ -62,6 +72,7 @@ _OWN = {
     "sliding_window_view": _sliding_window_view,
     **{name: getattr(cusolver, name) for name in cusolver.LINALG},
     **{name: getattr(cublas, name) for name in ("dgmm", "gemm", "syrk", "solve_triangular")},
+    **{x: _along_the_last_axis(getattr(np.fft, x)) for x in ("fft", "ifft", "rfft", "irfft")},
     "lu_factor": cusolver.lu_factor,
 }
 

@@ -63,7 +63,7 @@ def _unless(scores: Chunk, differs: Chunk, message: str) -> Chunk:
 
 @np.errstate(all="ignore")
 def _map_of(
-    patterns: Chunk, variance: Chunk, factors: Chunk, deviations: Chunk, is_correlation: bool
+    is_correlation: bool, patterns: Chunk, variance: Chunk, factors: Chunk, deviations: Chunk
 ) -> Chunk:
     """The scores are uncorrelated, so each pattern is a regression on its own score alone."""
     values = patterns * variance.reshape(-1, *[1] * (patterns.ndim - 1)) ** 0.5
@@ -140,21 +140,14 @@ class EOF(Result):
         for name, array in self._patterns.items():
             operands = [array, variance, self._factors[name], self._deviations[name]]
             if array.chunks is None:
-                found[name] = array.copy(data=_map_of(*(x.data for x in operands), is_correlation))
+                found[name] = array.copy(data=_map_of(is_correlation, *(x.data for x in operands)))
             else:
                 patterns, sizes, *rows = map(lazy_data, operands)
                 modes, *cells = patterns.chunks
                 sizes = rechunk_exactly(sizes, (modes,), "tasks")[:, *[None] * len(cells)]
                 rows = [rechunk_exactly(x, tuple(cells), "tasks") for x in rows]
-                values = map_blocks(
-                    _map_of,
-                    patterns,
-                    sizes,
-                    *rows,
-                    is_correlation,
-                    chunks=patterns.chunks,
-                    meta=meta_like(patterns),
-                )
+                task, meta = (_map_of, is_correlation, patterns, sizes, *rows), meta_like(patterns)
+                values = map_blocks(*task, chunks=patterns.chunks, meta=meta)
                 found[name] = in_place_of(array, values)
             found[name].attrs = {
                 "long_name": (label := "correlation" if is_correlation else "covariance")

@@ -23,7 +23,7 @@ from daskheat.interop.xarray.labels import (
 from daskheat.interop.xarray.regression.designs import Line, Terms, links_of
 from daskheat.interop.xarray.regression.polyfit import polynomial_design
 from daskheat.interop.xarray.regression.result import Fitted, Regression
-from daskheat.interop.xarray.variables import each_variable, in_place_of, require_numbers
+from daskheat.interop.xarray.variables import departures, require_numbers
 from daskheat.linalg._matrix.operands import working_dtype
 from daskheat.linalg._regress.api import as_weights, checked_weights, fit_columns, infer_columns
 from daskheat.linalg._regress.kernels import Model
@@ -112,7 +112,8 @@ def regress(
         With ``"ar1"``, each term's n values count as ``n (1 - ρσ) / (1 + ρσ)``, and at most as n,
         in its error and its degrees of freedom. ρ is the term's lag-one autocorrelation, and σ
         that of the residuals. Only neighbours count for those: two values with no gap between
-        them, and with labels at most 1.5 times the median step apart.
+        them, and with labels at most 1.5 times the median step apart. Where the part of a term that
+        the other terms do not explain has a larger ρ, that one counts.
 
     Returns
     -------
@@ -174,7 +175,8 @@ def trend(
 def detrend(data: xr.DataArray | xr.Dataset, /, dim: Hashable, deg: int = 1) -> Any:
     """Return the data less its `polyfit`, lazily, in its own chunks and with its attributes.
 
-    The constant goes too. A cell with fewer values than coefficients becomes NaN.
+    The constant goes too. A cell with fewer values than coefficients becomes NaN, and one that is
+    fitted exactly becomes exactly 0. The attributes are as for `anomalies`.
 
     Examples
     --------
@@ -185,11 +187,11 @@ def detrend(data: xr.DataArray | xr.Dataset, /, dim: Hashable, deg: int = 1) -> 
     axis_of(data, dim, "dim")
     a, _ = polynomial_design(data[dim], as_int(deg, "deg", 0), for_polyval=False)
 
-    def of_array(array: xr.DataArray) -> xr.DataArray:
+    def of_array(array: xr.DataArray) -> Array:
         require_numbers(array, "detrend")
         stacking = stacking_of(array, [dim], [other for other in array.dims if other != dim], "x")
         model = Model(working_dtype(a, stacking.stacked), skipna=True)
         coef = stacking.unstack(fit_columns(a, stacking.stacked, None, model)[0])
-        return in_place_of(array, less_fit(lazy_data(array), axis_of(array, dim, "dim"), a, coef))
+        return less_fit(lazy_data(array), axis_of(array, dim, "dim"), a, coef)
 
-    return each_variable(data, [dim], of_array)
+    return departures(data, dim, of_array)

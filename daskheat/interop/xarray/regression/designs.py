@@ -9,7 +9,7 @@ import xarray as xr
 
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.core.adapter import Array, concatenate, map_blocks, meta_like
-from daskheat.core.arguments import as_choice, as_dense, require_same_device
+from daskheat.core.arguments import as_choice, as_dense, nanoseconds_of, require_same_device
 from daskheat.core.kinds import as_array
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.interop.xarray.labels import lazy_data, require_known
@@ -98,13 +98,21 @@ class Terms(NamedTuple):
         return Design(matrix, terms, units)
 
 
-def _nanoseconds(labels: np.ndarray) -> float | None:
-    """Return the length of the unit in which `positions` counts times; ``None`` for numbers."""
-    if labels.dtype.kind == "m":
-        return float(
-            np.ones((), f"m8[{np.datetime_data(labels.dtype)[0]}]") / np.timedelta64(1, "ns")
-        )
-    return 1 if labels.dtype.kind in "MO" else None
+def _kind_of(labels: np.ndarray) -> str:
+    if labels.dtype.kind == "O":
+        return f"dates of the calendar {getattr(next(iter(labels), None), 'calendar', None)!r}"
+    return {"M": "datetime64 dates", "m": "durations"}.get(labels.dtype.kind, "numbers")
+
+
+def _distances(labels: np.ndarray, origin: np.ndarray, dim: Hashable) -> np.ndarray:
+    """Return how far the labels lie from the one in ``origin``; for times, in nanoseconds."""
+    if labels.dtype.kind not in "mM" or not len(origin):
+        return positions(np.concatenate([origin, labels]), dim)[1][len(origin) :]
+    # NumPy would bring both to the finer unit, in which a distant date overflows.
+    known = labels[labels == labels]
+    first, own = (int(x[:1].astype(int).sum()) * nanoseconds_of(x.dtype) for x in (known, origin))
+    unit = float(nanoseconds_of(labels.dtype)) if labels.dtype.kind == "m" else 1
+    return positions(labels, dim)[1] * unit + float(first - own)
 
 
 class Line(NamedTuple):
@@ -112,7 +120,7 @@ class Line(NamedTuple):
 
     dim: Hashable
     origin: np.ndarray
-    #: The slope's unit, in those of `positions`; and its name.
+    #: The length of the slope's unit, for times in nanoseconds; and its name.
     length: float
     per: str | None
 
@@ -123,7 +131,7 @@ class Line(NamedTuple):
         positions(values, labels.name)
         known = values[values == values]
         origin = known[len(known) // 2 :][:1]
-        if (nanoseconds := _nanoseconds(values)) is None:
+        if values.dtype.kind not in "mMO":
             if per is not None:
                 raise ValueError(
                     f"per={per!r} needs dates, but {labels.name!r} has dtype {values.dtype}; leave "
@@ -133,21 +141,17 @@ class Line(NamedTuple):
         per = as_choice("year" if per is None else per, "per", ("year", "decade", "day"))
         year = _DAYS_A_YEAR.get(getattr(next(iter(origin), None), "calendar", ""), _GREGORIAN_YEAR)
         days = {"year": year, "decade": 10 * year, "day": 1}[per]
-        return cls(labels.name, origin, days * _NANOSECONDS_A_DAY / nanoseconds, per)
+        return cls(labels.name, origin, days * _NANOSECONDS_A_DAY, per)
 
     def __call__(self, on: Any) -> Design:
         if not isinstance(on, xr.DataArray) or on.dims != (self.dim,):
             raise TypeError(f"on must be labels along {self.dim!r}, such as x[{self.dim!r}]")
-        values = on.values
-        if (_nanoseconds(values) is None) != (_nanoseconds(self.origin) is None):
+        if len(self.origin) and len(on) and _kind_of(on.values) != _kind_of(self.origin):
             raise TypeError(
-                f"on must hold labels like those of {self.dim!r}, got dtype {values.dtype}"
+                f"on must hold {_kind_of(self.origin)}, as {self.dim!r} did, but has "
+                f"{_kind_of(on.values)}; for dates, use convert_calendar"
             )
-        # Durations are counted in their own unit, so they must have the origin's.
-        values = values.astype(self.origin.dtype) if values.dtype.kind == "m" else values
-        distances = positions(np.concatenate([self.origin, values]), self.dim)[1][
-            len(self.origin) :
-        ]
+        distances = _distances(on.values, self.origin, self.dim)
         matrix = as_array(_with_ones(distances[:, None] / self.length)).rechunk({1: -1})
         return Design(matrix, [INTERCEPT, "slope"], [None, self.per])
 

@@ -5,6 +5,8 @@ from datetime import timedelta
 
 import numpy as np
 
+from daskheat.core.arguments import nanoseconds_of
+
 
 def positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
     """Return one label as the number that xarray makes of it, and the distances of all from it.
@@ -16,9 +18,8 @@ def positions(labels: np.ndarray, dim: Hashable) -> tuple[float, np.ndarray]:
         return 0, np.full(len(labels), np.nan)
     first, kind = known[0], labels.dtype.kind
     if kind in "mM":
-        unit = np.ones((), f"m8[{np.datetime_data(labels.dtype)[0]}]")
         # xarray counts dates in nanoseconds, and durations in their own unit.
-        scale = float(unit / np.timedelta64(1, "ns")) if kind == "M" else 1
+        scale = float(nanoseconds_of(labels.dtype)) if kind == "M" else 1
         # As integers, since 64 bits hold a difference of only 292 years of nanoseconds.
         origin, distances = positions(np.where(np.isnat(labels), first, labels).astype(int), dim)
         return origin * scale, np.where(np.isnat(labels), np.nan, distances * scale)

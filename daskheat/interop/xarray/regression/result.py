@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from daskheat.backends.chunks import namespace
-from daskheat.core.adapter import map_blocks, meta_like, meta_of
+from daskheat.core.adapter import Array, map_blocks, meta_like, meta_of
 from daskheat.core.arguments import as_real
 from daskheat.core.kinds import keeps_kind
 from daskheat.decomposition._anomalies import less_fit
@@ -24,7 +24,7 @@ from daskheat.interop.xarray.labels import (
 )
 from daskheat.interop.xarray.regression.designs import INTERCEPT, Line, Terms
 from daskheat.interop.xarray.results import Result, as_member
-from daskheat.interop.xarray.variables import each_variable, in_place_of
+from daskheat.interop.xarray.variables import departures
 from daskheat.linalg._matmul import matmul
 
 
@@ -140,13 +140,11 @@ class Regression(Result):
         data, on, maker, _, _ = self._fitted
         a = maker(on).matrix
 
-        def of_array(array: xr.DataArray) -> xr.DataArray:
+        def of_array(array: xr.DataArray) -> Array:
             coef = lazy_data(self._coef[None if None in self._coef else array.name])
-            return in_place_of(
-                array, less_fit(lazy_data(array), axis_of(array, maker.dim, "dim"), a, coef)
-            )
+            return less_fit(lazy_data(array), axis_of(array, maker.dim, "dim"), a, coef)
 
-        return each_variable(data, [maker.dim], of_array)
+        return departures(data, maker.dim, of_array)
 
     def plot(self, level: float = 0.05) -> Any:
         """Draw each term but the intercept, and mark the cells that are significant at ``level``.

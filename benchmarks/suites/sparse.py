@@ -145,7 +145,7 @@ def _poisson(side: int) -> Iterator[list[Contender]]:
         remote, context = copy_to(client, x), partial(running_on, client)
         floor = [Target("vs scipy", ">=", 1, 1.8)]
         yield [
-            Contender("daskheat, threads", partial(ours, x), error, targets=floor, once=True),
-            Contender("daskheat, processes", partial(ours, remote), error, context, once=True),
-            Contender("scipy", lambda: cg(a, b, rtol=tol)[0], error, peer=True, once=True),
+            Contender("daskheat, threads", partial(ours, x), error, targets=floor),
+            Contender("daskheat, processes", partial(ours, remote), error, context),
+            Contender("scipy", lambda: cg(a, b, rtol=tol)[0], error, peer=True),
         ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, block_of, map_blocks, meta_like
 from daskheat.core.graph import Graph
@@ -22,8 +23,10 @@ from daskheat.linalg._matrix.kernels.signs import phases_of, tie_margins
 from daskheat.linalg._matrix.signs import deciding_entries
 from daskheat.linalg._matrix.sums import add_up
 
-# A slab of the products of pairs has this many cells.
-_SLAB_CELLS = 2**21
+# A slab of the products of pairs has this many cells, and enough features for a fast product.
+_SLAB_CELLS, _FEWEST_FEATURES = 2**17, 512
+# A GPU has no cache to stay in, and takes this many.
+_DEVICE_CELLS = 2**21
 # One task adds up the moments of this many chunks.
 _FAN_IN = 4
 # The rotation has settled when a step changes none of its entries by more than this.
@@ -48,6 +51,7 @@ class _Moments(NamedTuple):
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def _moments(components: Chunk, variance: Chunk) -> _Moments:
     xp, k = namespace(components), len(components)
     shares = variance.astype(float) / variance.max()
@@ -56,7 +60,8 @@ def _moments(components: Chunk, variance: Chunk) -> _Moments:
     is_used = lengths > _NOISE_EPSILONS * float(np.finfo(components.dtype).eps)
     units, (i, j) = xp.where(is_used, loadings / lengths, 0), np.triu_indices(k)
     fourth = xp.zeros((len(i), len(i)))
-    for run in spans(cut_evenly(units.shape[1], _SLAB_CELLS // len(i))):
+    width = max(_FEWEST_FEATURES, backend(units).slab(_SLAB_CELLS, _DEVICE_CELLS) // len(i))
+    for run in spans(cut_evenly(units.shape[1], width)):
         slab = units[:, run.start : run.stop]
         pairs = slab[i] * slab[j]
         fourth += pairs @ pairs.T

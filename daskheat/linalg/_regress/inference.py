@@ -29,20 +29,21 @@ _ROUNDING = (256 * np.finfo(float).eps) ** 2
 def _step_sums(design: Chunk, slab: Chunk, roots: Chunk, links: Chunk) -> Chunk:
     """Return the rows of `step_sums` for one slab. ``roots`` are NaN for rows that are left out."""
     xp, n = namespace(slab), design.shape[1]
-    dy = xp.diff(slab if roots is None else slab * roots, axis=0)
+    y = slab if roots is None else slab * roots
+    dy = xp.subtract(y[1:], y[:-1], dtype=float)
     dx = xp.diff(design[..., None] if roots is None else design[..., None] * roots[:, None], axis=0)
     is_whole = (dx == dx).all(axis=1) & links
     dx, is_used = xp.where(is_whole[:, None], dx, 0), (dy == dy) & is_whole
     xp.copyto(dy, 0, where=~is_used)
     if dx.shape[-1] == 1:
         pairs = (dx[:, :, None, 0] * dx[:, None, :, 0]).reshape(len(dx), n * n)
-        xx, xy = pairs.T @ is_used.astype(float), dx[..., 0].T @ dy
+        # A last column of ones has the product count the steps too.
+        sums = xp.concatenate([pairs, xp.ones((len(dx), 1))], axis=1).T @ is_used.astype(float)
+        xx, xy, count = sums[:-1], dx[..., 0].T @ dy, sums[-1]
     else:
         xx = xp.einsum("hik,hjk->ijk", dx * is_used[:, None], dx).reshape(n * n, -1)
-        xy = xp.einsum("hik,hk->ik", dx, dy)
-    return xp.concatenate(
-        [xx, xy, squared_norms(dy)[None], reduce_along(is_used, "sum")[None] * 1.0]
-    )
+        xy, count = xp.einsum("hik,hk->ik", dx, dy), reduce_along(is_used, "sum") * 1.0
+    return xp.concatenate([xx, xy, squared_norms(dy)[None], count[None]])
 
 
 @one_blas_thread()
@@ -62,7 +63,7 @@ def step_sums(a: Region, b: Region, weights: Region | None, links: Region) -> Ch
         for columns in b.steps(1, width, width):
             roots = None if weights is None else roots_of(weights, rows, columns, xp)
             roots = None if roots is None else xp.where(roots > 0, roots, np.nan)
-            slab = b.read(rows, columns).astype(float)
+            slab = b.read(rows, columns)
             total[:, columns.start : columns.stop] += _step_sums(
                 design.astype(float), slab, roots, linked[1:]
             )

@@ -85,7 +85,9 @@ def _reduce_each(a: Chunk, b: Chunk) -> tuple[Chunk, Chunk, Chunk]:
 def _project(q: Chunk, b: Chunk) -> tuple[Chunk, Chunk]:
     """Return z and rss for targets that share ``q``."""
     z = adjoint(q) @ b
-    return z, squared_norms(b - q @ z)
+    residual = q @ z
+    residual -= b
+    return z, squared_norms(residual)
 
 
 def _cholesky(gram: Chunk) -> Chunk:
@@ -126,8 +128,13 @@ def _with_gaps(a: Chunk, q: Chunk, r: Chunk, b: Chunk, present: Chunk) -> Summar
     """Summarize targets that are zero where they are not ``present``, given ``a = q r``."""
     xp, n = namespace(b), len(r)
     count = reduce_along(present, "sum")
-    upper, z, rss, is_ill_conditioned = _project_with_gaps(q, b, present)
     is_empty, zero = count == 0, b.dtype.type(0)
+    # Under a land mask, a target has all rows or none, so those that have any can share q.
+    if not backend(b).QUEUES_WORK and (is_empty | (count == len(b))).all():
+        z, rss = _project(q, b)
+        own = xp.where(is_empty, zero, r[..., None])
+        return Summary(_padded(own, a.shape[1]), _padded(z, a.shape[1]), rss, count)
+    upper, z, rss, is_ill_conditioned = _project_with_gaps(q, b, present)
     own = xp.where(is_empty, zero, r.T @ upper)
     found = [_padded(own, a.shape[1]), _padded(xp.where(is_empty, zero, z), a.shape[1])]
     found.append(xp.where(is_empty, 0.0, rss))

@@ -133,8 +133,6 @@ TOPICS = {
             Line("matmul, two of 2 GiB", "spill", "matmul"),
             Line("cholesky, 2 GiB", "spill", "cholesky"),
             Line("svd, leading 20 of 2 GiB", "spill", "leading 20 of"),
-            Line("fft2, 4 GiB", "spill", "fft2"),
-            Line("convolve, 4 GiB", "spill", "convolve"),
             Line("8 stencil steps, 1.9 GiB, persisted", "spill", "stencil"),
         ],
         ("written", "restarts", "seconds"),

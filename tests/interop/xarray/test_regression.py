@@ -119,6 +119,21 @@ def test_red_noise_is_rarely_significant(gaps):
     assert (x.heat.trend("time", errors="independent").pvalue < 0.05).mean() > 0.4
 
 
+def test_the_errors_come_from_one_read_of_the_data():
+    reads = []
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    x = field().chunk(time=10)
+    x = x.copy(data=x.data.map_blocks(read, meta=x.data._meta))
+    for fit in (x.heat.trend("time"), x.heat.regress(series(), "time")):
+        reads.clear()
+        fit.compute()
+        assert reads == [10] * 4
+
+
 def test_predictors_that_differ_by_something_slow():
     x = xr.DataArray(red_noise((480, 2000), 0.8), dims=("time", "cell"))
     first = xr.DataArray(random_data(480, seed=1), dims="time")

@@ -36,12 +36,17 @@ def _on_axis(block: Chunk, axis: int) -> Chunk:
     return namespace(block).moveaxis(block, axis, 0)
 
 
-def _clear_rounding(results: Chunk, scale: Chunk) -> None:
-    """Set to 0 each cell whose results all lie within the rounding of values of size ``scale``.
+def _clear_constant_cells(results: Chunk, design: Chunk, coef: Chunk) -> None:
+    """Set to 0 each cell where one term is the whole fit, and leaves nothing but rounding.
 
     Left in, the rounding in a constant cell would pass for a signal in the next analysis.
     """
-    results *= (abs(results) >= (_ROUNDING * scale).astype(results.real.dtype)).any(axis=0)
+    xp = namespace(results)
+    peaks = xp.where(design == design, abs(design), 0).max(axis=0)
+    terms = abs(coef) * peaks.reshape(-1, *[1] * (coef.ndim - 1))
+    noise = _ROUNDING * (largest := terms.max(axis=0))
+    has_signal = (abs(results) >= noise.astype(results.real.dtype)).any(axis=0)
+    results *= has_signal | (terms.sum(axis=0) - largest > noise)
 
 
 @one_blas_thread()
@@ -58,8 +63,7 @@ def _less_product(block: Chunk, axis: int, design: Chunk, coef: Chunk, dtype: np
             rows[own], xp.tensordot(design[own], coef, 1), out=results[own], casting="unsafe"
         )
     if len(rows):
-        peaks = xp.where(design == design, abs(design), 0).max(axis=0)
-        _clear_rounding(results, xp.tensordot(peaks, abs(coef), 1))
+        _clear_constant_cells(results, design, coef)
     return out
 
 
@@ -90,15 +94,20 @@ def _members(codes: np.ndarray, groups: range) -> list[tuple[int, slice | np.nda
 @np.errstate(all="ignore")
 @reusing_slabs()
 def _group_sums(
-    axis: int, groups: range, codes: Sequence[np.ndarray], blocks: Sequence[Chunk]
+    axis: int, planes: int, groups: range, codes: Sequence[np.ndarray], blocks: Sequence[Chunk]
 ) -> Chunk:
-    """Return each group's sum and its count of values, stacked."""
+    """Return each group's sum and its count of values, and with four ``planes`` its range."""
     xp, lanes = namespace(blocks[0]), _on_axis(blocks[0], axis).shape[1:]
-    sums = xp.zeros((2, len(groups), *lanes), np.result_type(blocks[0].dtype, float))
+    sums = xp.zeros((planes, len(groups), *lanes), np.result_type(blocks[0].dtype, float))
+    sums[2:] = -np.inf
     for block, own in zip(blocks, codes, strict=True):
         for number, rows in _members(own, groups):
             values = _on_axis(block, axis)[rows].astype(sums.dtype)
             is_missing = values != values
+            # The smallest value is kept with its sign turned, so that both ends merge as maxima.
+            for plane, sign in zip(range(2, planes), (-1, 1), strict=False):
+                end = reduce_along(xp.where(is_missing, -np.inf, sign * values), "max")
+                sums[plane, number] = xp.maximum(sums[plane, number], end)
             xp.copyto(values, 0, where=is_missing)
             sums[0, number] += reduce_along(values, "sum")
             sums[1, number] += len(values) - reduce_along(is_missing, "sum")
@@ -106,8 +115,18 @@ def _group_sums(
 
 
 @np.errstate(all="ignore")
+def _merged(*parts: Chunk) -> Chunk:
+    xp, total = namespace(parts[0]), parts[0].copy()
+    for part in parts[1:]:
+        total[:2] += part[:2]
+        total[2:] = xp.maximum(total[2:], part[2:])
+    return total
+
+
+@np.errstate(all="ignore")
 def _means(sums: Chunk) -> Chunk:
-    return sums[0] / sums[1].real
+    xp, means = namespace(sums), sums[0] / sums[1].real
+    return xp.where(-sums[2] == sums[3], sums[3], means) if len(sums) > 2 else means
 
 
 @np.errstate(all="ignore")
@@ -125,11 +144,7 @@ def _less_means(
     results[np.flatnonzero(codes < 0)] = np.nan
     for groups, table in zip(runs, means, strict=True):
         for number, own in _members(codes, groups):
-            departures = rows[own] - table[number]
-            # The mean of equal values of single precision is exact, as it is summed in double.
-            if dtype == table.dtype:
-                _clear_rounding(departures, abs(table[number]))
-            results[own] = departures
+            results[own] = rows[own] - table[number]
     return out
 
 
@@ -146,8 +161,11 @@ def less_group_means(x: Array, axis: int, codes: np.ndarray, in_base: np.ndarray
     labels, firsts = np.unique(codes[in_base & (codes >= 0)], return_index=True)
     numbers = np.full(codes.max(initial=0) + 2, -1)
     numbers[labels[np.argsort(firsts)]] = range(len(labels))
-    codes, pair = numbers[codes], 2 * np.result_type(dtype, float).itemsize
-    runs = spans(cut_evenly(len(labels), budget.of(pair).cells // lanes))
+    # The mean of equal values must be that value, or a constant cell would seem to vary. In double
+    # precision a sum rounds, so such a group is told by its range.
+    planes = 4 if x.dtype.char == "d" else 2
+    codes, nbytes = numbers[codes], planes * np.result_type(dtype, float).itemsize
+    runs = spans(cut_evenly(len(labels), budget.of(nbytes).cells // lanes))
     graph, bounds = Graph([x], "anomalies", axis, codes, in_base, runs, budget), edges(sizes)
     own = [codes[run.start : run.stop] for run in spans(sizes)]
     based = [
@@ -181,11 +199,12 @@ def less_group_means(x: Array, axis: int, codes: np.ndarray, in_base: np.ndarray
                         (*lane, number, batch[0]),
                         _group_sums,
                         axis,
+                        planes,
                         groups,
                         *operands,
                     )
                 )
-            whole = add_up(graph, "anomalies-merge", (*lane, number), parts, _FAN_IN)
+            whole = add_up(graph, "anomalies-merge", (*lane, number), parts, _FAN_IN, _merged)
             means.append(graph.add("anomalies-mean", (*lane, number), _means, whole))
         for place, y, chosen in zip(places, own, map(sorted, needed), strict=True):
             tables = [runs[i] for i in chosen], List(*(means[i] for i in chosen))

@@ -119,6 +119,17 @@ def test_red_noise_is_rarely_significant(gaps):
     assert (x.heat.trend("time", errors="independent").pvalue < 0.05).mean() > 0.4
 
 
+@pytest.mark.parametrize("steps", [1, 12])
+def test_small_departures_from_a_large_mean_are_kept(steps):
+    small = xr.DataArray(random_data((40, 200)), {"time": MONTHS}, ("time", "cell"))
+    small = (small + np.arange(40)[:, None] + 1e12) - 1e12
+    x, months = (small + 1e12).chunk(time=steps), small.groupby("time.month")
+    line = xr.polyval(small.time, small.polyfit("time", 1).polyfit_coefficients)
+    atol = 16 * np.finfo(float).eps * 1e12
+    np.testing.assert_allclose(x.heat.anomalies("time"), months - months.mean(), 0, atol)
+    np.testing.assert_allclose(x.heat.detrend("time"), small - line, 0, atol)
+
+
 def test_the_errors_come_from_one_read_of_the_data():
     reads = []
 

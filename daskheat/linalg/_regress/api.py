@@ -5,7 +5,6 @@ It streams: each tile of the targets shrinks to a summary, and a tree merges tho
 
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from daskheat.core.adapter import Array, block_of, inline, meta_like
 from daskheat.core.arguments import (
     as_dense,
     as_flag,
+    as_real,
     in_host_memory,
     require_known_chunks,
     require_same_device,
@@ -146,9 +146,7 @@ def regress(
     _require_same_rows(a, b, "b")
     if not a.shape[1]:
         raise ValueError(f"a must have at least one column, got shape {a.shape}")
-    if isinstance(ridge, bool) or not isinstance(ridge, Real):
-        raise TypeError(f"ridge must be a real number, got {ridge!r}")
-    if not 0 <= float(ridge) < math.inf:
+    if not 0 <= as_real(ridge, "ridge") < math.inf:
         raise ValueError(f"ridge must be finite and not negative, got {ridge!r}")
     model = Model(working_dtype(a, b), as_flag(skipna, "skipna"), float(ridge))
     column = None if weights is None else as_weights(weights, a)
@@ -204,6 +202,7 @@ def _reduce_columns(
     )
     design, targets = Regions(graph, a, a.dtype), Regions(graph, b, b.dtype, "regress-cut")
     scales = None if weights is None else Regions(graph, weights, np.dtype(float), "regress-cut")
+    linked = None if links is None else Regions(graph, links, links.dtype)
     by_cell = weights is not None and weights.shape[1] > 1
 
     def read(rows: Any, columns: range) -> tuple[Any, ...]:
@@ -216,14 +215,13 @@ def _reduce_columns(
         parts = []
         for i, rows in enumerate(down):
             task: tuple[Any, ...] = kernels.summarize, double, model.skipna, *read(rows, columns)
-            if links is not None:
+            if linked is not None:
                 # The first step of a band starts in the band before.
                 rows = range(max(0, rows.start - 1), rows.stop) if b.shape[0] else rows
-                linked = Regions(graph, links, links.dtype).read(rows, range(1))
                 task = (
                     inference.with_steps,
                     inline(*task),
-                    inline(inference.step_sums, *read(rows, columns), linked),
+                    inline(inference.step_sums, *read(rows, columns), linked.read(rows, range(1))),
                 )
             parts.append(graph.add("regress-tile", (i, j), *task))
         whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, kernels.merge)

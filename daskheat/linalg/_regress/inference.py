@@ -58,15 +58,13 @@ def step_sums(a: Region, b: Region, weights: Region | None, links: Region) -> Ch
     total = xp.zeros((n * n + n + 2, b.shape[1]))
     for steps in spans(cut_evenly(m - 1, ops.slab(_TALLEST_SLAB, m))):
         rows = range(steps.start, steps.stop + 1)
-        design, linked = (xp.asarray(x.read(rows)) for x in (a, links))
+        design, linked = xp.asarray(a.read(rows)).astype(float), xp.asarray(links.read(rows))
         width = ops.slab(max(1, SLAB_CELLS // len(rows)), b.shape[1])
         for columns in b.steps(1, width, width):
             roots = None if weights is None else roots_of(weights, rows, columns, xp)
             roots = None if roots is None else xp.where(roots > 0, roots, np.nan)
             slab = b.read(rows, columns)
-            total[:, columns.start : columns.stop] += _step_sums(
-                design.astype(float), slab, roots, linked[1:]
-            )
+            total[:, columns.start : columns.stop] += _step_sums(design, slab, roots, linked[1:])
     return total
 
 

@@ -52,6 +52,8 @@ def dense_product(a: Array, b: Array, dtype: np.dtype, mean: Array | None = None
     graph = Graph(inputs, "matmul", dtype, chunks, runs, in_parallel)
     left, right = (_reader(graph, x, dtype) for x in factors)
     kernel: Any = kernels.add_sparse_times_dense if is_left else kernels.add_dense_times_sparse
+    if mean is not None:
+        kernel, means = kernels.add_centred_product, Regions(graph, mean, mean.dtype)
     for i, rows in enumerate(spans(chunks[0])):
         for j, columns in enumerate(spans(chunks[1])):
             if is_zero or not (rows and columns):
@@ -59,7 +61,6 @@ def dense_product(a: Array, b: Array, dtype: np.dtype, mean: Array | None = None
                 continue
             terms = [[left(rows, run), right(run, columns)] for run in runs]
             if mean is not None:
-                kernel, means = kernels.add_centred_product, Regions(graph, mean, mean.dtype)
                 terms = [[*x, means.read(range(1), y)] for x, y in zip(terms, runs, strict=True)]
             tile = accumulate(graph, "matmul", (i, j), kernel, terms, in_parallel)
             graph.alias("matmul", (i, j), tile)

@@ -19,7 +19,7 @@ REPLAY := $(if $(filter Linux,$(shell uname -s)),$(VENV)/cupy.stamp)
 # Idle threads of OpenBLAS and OpenMP would spin, and take the core of the other test process.
 PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
 
-.PHONY: demo test quick test-oldest lint format docs bench gpu gpu-report
+.PHONY: demo test quick test-oldest test-upstream lint format docs bench gpu gpu-report
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
@@ -34,6 +34,12 @@ quick: $(VENV)/dev.stamp
 test-oldest: $(VENV)/dev.stamp
 	$(INSTALL) --no-deps --upgrade --target $(VENV)/oldest --requirement requirements-oldest.txt
 	PYTHONPATH=$(abspath $(VENV)/oldest) $(PYTEST) $(ARGS)
+
+# NumPy's and Dask's own tests, with accelerate() on. docs/internals.md lists those that fail.
+UPSTREAM = $(PYTEST) -c /dev/null -p no:cacheprovider -p tests.support.upstream --pyargs --durations 3 $(ARGS)
+test-upstream: $(VENV)/dev.stamp
+	-$(UPSTREAM) numpy.linalg numpy.fft
+	$(UPSTREAM) dask.array.tests.test_linalg dask.array.tests.test_fft
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check $(CODE)

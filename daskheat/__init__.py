@@ -4,6 +4,7 @@ Importing the package adds the property ``heat`` to Dask arrays: ``x.heat.respli
 """
 
 from daskheat import fft, linalg
+from daskheat.acceleration.switch import accelerate
 from daskheat.cluster.collectives import all_gather, all_reduce, reduce_scatter
 from daskheat.cluster.placement import place
 from daskheat.cluster.shapes import CollectiveShape
@@ -35,6 +36,7 @@ __all__ = [
     "Profile",
     "SplitTiles",
     "SquareDiagTiles",
+    "accelerate",
     "all_gather",
     "all_reduce",
     "balance",

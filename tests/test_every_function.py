@@ -149,15 +149,33 @@ CASES = {
         lambda x: kept(linalg.cholesky_factor(x), x),
         (np.linalg.solve(DEFINITE, A), *np.linalg.slogdet(DEFINITE)),
     ),
+    "svdvals": (linalg.svdvals, np.linalg.svdvals(A)),
+    "pinv": (lambda x: linalg.pinv(x[:, :6], np.array(1e-9)), np.linalg.pinv(TALL)),
+    "matrix_rank": (
+        lambda x: (linalg.matrix_rank(x[:, :6]), linalg.matrix_rank(x, hermitian=True)),
+        (np.intp(6), np.intp(8)),
+    ),
+    "cond": (
+        lambda x: (linalg.cond(x), linalg.cond(x, 1)),
+        (np.linalg.cond(A), np.linalg.cond(A, 1)),
+    ),
+    "matrix_power": (
+        lambda x: (linalg.matrix_power(x, -3), linalg.matrix_power(x, 0)),
+        (np.linalg.matrix_power(A, -3), np.eye(8)),
+    ),
+    "norm": (
+        lambda x: tuple(linalg.norm(x, order) for order in ("fro", -1, "nuc")),
+        tuple(np.linalg.norm(A, order) for order in ("fro", -1, "nuc")),
+    ),
     "svd": (
         lambda x: rebuilt(*linalg.svd(x[:, :6])),
         rebuilt(*np.linalg.svd(TALL, full_matrices=False)),
     ),
 }
 NO_CHUNKS = {"CollectiveShape", "aslinearoperator", "linalg", "lshape_map", "split_axis"}
-NO_CHUNKS |= {"CholeskyFactorization", "LUFactorization", "QRFactorization"}
+NO_CHUNKS |= {"CholeskyFactorization", "LUFactorization", "LinAlgError", "QRFactorization"}
 #: These change the chunk type or need a cluster, and run on each device in tests of their own.
-APART = {"from_torch", "place", "to_cpu", "to_gpu", "to_torch", "torch_kernel"}
+APART = {"accelerate", "from_torch", "place", "to_cpu", "to_gpu", "to_torch", "torch_kernel"}
 each_function = pytest.mark.parametrize("name", CASES)
 
 

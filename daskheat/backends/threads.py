@@ -3,11 +3,16 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the search for libraries)
 from threadpoolctl import LibController, ThreadpoolController
+
+from daskheat.backends.chunks import Chunk
+
+# A single matrix of this side is all the work there is, so BLAS may use the other cores.
+_THREADED_SIDE = 1024
 
 
 class _Running:
@@ -74,3 +79,9 @@ def one_blas_thread() -> Iterator[None]:
                 own, _running.settings = own | _running.settings, {}
             for library, count in own.items():
                 _set_threads(library, count)
+
+
+def blas_threads_to_decompose(matrices: Chunk) -> AbstractContextManager[None]:
+    """Return `one_blas_thread`, except for the SVD or the eigenvalues of one large matrix."""
+    is_alone = matrices.ndim == 2 and min(matrices.shape) >= _THREADED_SIDE
+    return nullcontext() if is_alone else one_blas_thread()

@@ -11,6 +11,7 @@ from typing import Any
 import dask
 import numpy as np
 from dask.array._reductions_generic import reduction
+from dask.array.blockwise import blockwise
 
 # In its query-planning mode, dask.array itself offers other objects under these names.
 from dask.array.core import (
@@ -37,7 +38,7 @@ from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "funcname", "is_dask_collection", "map_blocks"]
 __all__ += ["concatenate", "normalize_chunks", "slices_from_chunks", "stack", "tokenize"]
-__all__ += ["broadcast_to"]
+__all__ += ["blockwise", "broadcast_to", "reduction"]
 
 #: Turns a classic array into the kind that the user gave.
 Kind = Callable[[Array], Any]

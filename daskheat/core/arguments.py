@@ -14,6 +14,10 @@ from daskheat.core.adapter import Array, is_dask_collection, meta_of
 from daskheat.core.kinds import as_array
 
 
+class UnknownChunksError(ValueError):
+    """A function needs chunk sizes that are not known."""
+
+
 def as_dense(x: Any, name: str) -> Array:
     """Return ``x`` as a Dask array of dense NumPy or CuPy chunks."""
     array = as_array(x)
@@ -79,7 +83,7 @@ def require_known_chunks(x: Array, name: str, axes: Iterable[int] | None = None)
     """Refuse unknown chunk sizes on ``axes`` (default: all of them)."""
     for axis in range(x.ndim) if axes is None else axes:
         if math.isnan(x.shape[axis]):
-            raise ValueError(
+            raise UnknownChunksError(
                 f"{name} has unknown chunk sizes along axis {axis}; "
                 f"call {name}.compute_chunk_sizes() first"
             )

@@ -133,6 +133,8 @@ def _with_one_dtype(x: Any) -> Any:
 
 def as_array(x: Any) -> Array:
     """Return ``x`` as a classic Dask array, keeping its chunk type."""
+    if type(x) is Array:
+        return x
     if (kind := _kind_of(x)) is not None:
         note_kind(kind)
         name = next(flatten(x.__dask_keys__()))[0]

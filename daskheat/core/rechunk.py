@@ -54,6 +54,12 @@ def in_one_chunk(x: Array) -> Array:
     return rechunk_exactly(x, tuple(zip(x.shape)), "tasks")
 
 
+def without_empty_chunks(x: Array) -> Array:
+    """Return ``x`` so that Dask can broadcast it. It mistakes chunks ``(0, 1)`` for one chunk."""
+    chunks = tuple(sizes or (0,) for sizes in _without_empty(x.chunks))
+    return x if chunks == x.chunks else rechunk_exactly(x, chunks, "tasks")
+
+
 def _only_cuts(old: Sizes, new: Sizes) -> bool:
     return not math.isnan(sum(old)) and {*edges(old)} <= {*edges(new)}
 

@@ -18,9 +18,10 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, Kind, List, TaskRef, block_of, meta_like
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind, kind_met, note_kind
-from daskheat.core.rechunk import empty_array
+from daskheat.core.rechunk import empty_array, rechunk_exactly
 from daskheat.display.cards import cholesky_card
-from daskheat.indexing.cuts import spans
+from daskheat.indexing.cuts import Chunks, spans
+from daskheat.linalg._matmul import gram
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.factorizations import (
     SlogdetResult,
@@ -28,6 +29,7 @@ from daskheat.linalg._matrix.factorizations import (
     as_right_side,
     empty_slogdet,
 )
+from daskheat.linalg._matrix.identity import identity_like
 from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import build_tile, column_major_copy
 from daskheat.linalg._matrix.operands import (
@@ -59,6 +61,8 @@ class CholeskyFactorization:
     _factor: Array
     shape: tuple[int, int]
     _kind: Kind | None
+    #: The chunks that the user gave the matrix in.
+    _chunks: Chunks
 
     def __repr__(self) -> str:
         dtype, grid = self._factor.dtype, " x ".join(map(str, self._factor.numblocks))
@@ -66,6 +70,20 @@ class CholeskyFactorization:
 
     def _repr_html_(self) -> str:
         return cholesky_card(self._factor.chunks, str(self._factor.dtype))
+
+    @property
+    @keeps_kind
+    def L(self) -> Array:
+        """The lower triangular factor, as `cholesky` returns it."""
+        note_kind(self._kind)
+        return rechunk_exactly(self._factor, self._chunks, "tasks")
+
+    @keeps_kind
+    def inv(self) -> Array:
+        """Return the inverse, exactly Hermitian and in the matrix's chunks, in 2n³ flops."""
+        note_kind(self._kind)
+        half = solve_triangular(self._factor, identity_like(self._factor), lower=True)
+        return rechunk_exactly(gram(half), self._chunks, "tasks")
 
     @keeps_kind
     def solve(self, b: Any) -> Array:
@@ -162,8 +180,8 @@ def cholesky_factor(a: Any) -> CholeskyFactorization:
     Returns
     -------
     CholeskyFactorization
-        With ``solve(b)``, ``slogdet()`` and ``persist()``. Persist it to factor once for many
-        computations.
+        With ``L``, ``solve(b)``, ``inv()``, ``slogdet()`` and ``persist()``. Persist it to factor
+        once for many computations.
 
     Raises
     ------
@@ -183,7 +201,7 @@ def cholesky_factor(a: Any) -> CholeskyFactorization:
     """
     a = as_one_square(a)
     (factor,) = tiled_cholesky(Place.of(a.shape), a, kept=True) if a.size else [cholesky(a)]
-    return CholeskyFactorization(factor, a.shape, kind_met())
+    return CholeskyFactorization(factor, a.shape, kind_met(), a.chunks)
 
 
 def tiled_cholesky(place: Place, a: Array, *, kept: bool = False) -> list[Array]:

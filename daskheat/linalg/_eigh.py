@@ -1,6 +1,5 @@
 """Hermitian eigenproblems: the choice of method, and the direct one, which is LAPACK's."""
 
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
-from daskheat.backends.threads import one_blas_thread
+from daskheat.backends.threads import blas_threads_to_decompose
 from daskheat.core.adapter import Array
 from daskheat.core.arguments import as_choice, as_int
 from daskheat.core.kinds import keeps_kind
@@ -40,8 +39,6 @@ _COPIES = 2
 _COPIES_A_VECTOR = 3
 # The eigenvectors' own axis gets chunks of at least this length, unless it is shorter.
 _NARROWEST_CHUNK = 256
-# A single matrix of this side is all the work there is, so BLAS may use the other cores.
-_THREADED_SIDE = 1024
 
 
 class EighResult(NamedTuple):
@@ -217,7 +214,7 @@ def _decompose(
     ops = backend(stack)
     stack = stack.astype(dtype, copy=False)
     stack = stack if lower else adjoint(stack)
-    with nullcontext() if n >= _THREADED_SIDE and not batch else one_blas_thread():
+    with blas_threads_to_decompose(stack):
         if not vectors:
             return (ops.eigh(stack, False, slice(wanted.start, wanted.stop)).copy(),)
         # The gap to the next value tells how accurate the last vector is.

@@ -14,14 +14,15 @@ import numpy as np
 from daskheat.backends import backend, chunks
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.cuda import LARGEST_SIDE
-from daskheat.backends.threads import one_blas_thread
+from daskheat.backends.threads import blas_threads_to_decompose
 from daskheat.core.adapter import Array
-from daskheat.core.arguments import as_int, require_known_chunks
+from daskheat.core.arguments import as_choice, as_int, require_known_chunks
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
 from daskheat.core.workers import is_on_gpu
 from daskheat.indexing.budget import Budget
 from daskheat.linalg._divide import divide_svd
+from daskheat.linalg._eigh import eigh, eigvalsh
 from daskheat.linalg._krylov.api import as_iteration, direct_dtype, leading_triplets, other_methods
 from daskheat.linalg._matrix.batches import in_chunks, is_small_batch, map_matrices, map_stacks
 from daskheat.linalg._matrix.kernels.places import Place
@@ -49,10 +50,22 @@ class SVDResult(NamedTuple):
     Vh: Any
 
 
+def _result_types(a: Array, k: int, compute_uv: bool) -> list[tuple[tuple[int, ...], np.dtype]]:
+    """Return the shapes and dtypes of U, S and Vh, or of S alone, for `map_stacks`."""
+    (m, n), dtype = a.shape[-2:], working_dtype(a)
+    s = (k,), np.finfo(dtype).dtype
+    return [((m, k), dtype), s, ((k, n), dtype)] if compute_uv else [s]
+
+
+def _from_eigh(a: Array, k: int, compute_uv: bool, budget: Budget) -> list[Array]:
+    values, *vectors = eigh(a) if compute_uv else [eigvalsh(a)]
+    operands, results = [values[..., None, :], *vectors], _result_types(a, k, compute_uv)
+    return map_stacks("svd", _sort_by_size, [k], operands, results, budget)
+
+
 def _in_one_task(place: Place, a: Array, k: int, compute_uv: bool, budget: Budget) -> list[Array]:
-    (m, n), real = a.shape[-2:], np.finfo(a.dtype).dtype
-    u, s, vh = ((m, k), a.dtype), ((k,), real), ((k, n), a.dtype)
-    kernel, results = (_decompose, [u, s, vh]) if compute_uv else (singular_values, [s])
+    kernel = _decompose if compute_uv else singular_values
+    results = _result_types(a, k, compute_uv)
     return map_stacks("svd", kernel, [k], [a], results, budget, place, require_finite)
 
 
@@ -61,6 +74,8 @@ def _svd_matrix(place: Place, a: Array, k: int, compute_uv: bool) -> list[Array]
         found = _svd_matrix(place, adjoint(a), k, compute_uv)
         return [adjoint(found[2]), found[1], adjoint(found[0])] if compute_uv else found
     budget = tile_budget(a.dtype, a)
+    if a.shape[0] == a.shape[1]:
+        return _in_one_task(place, a, k, compute_uv, budget)
     columns = (k,) if math.isnan(a.shape[0]) else own_axis(k, a.chunks[0], a.chunks, budget)
     if choose_algorithm(a.chunks, budget, "reduced" if compute_uv else "r") is Algorithm.TSQR:
         tree = TSQR([a], a.dtype, keep_q=compute_uv)
@@ -97,6 +112,7 @@ def svd(
     a: Any,
     full_matrices: bool = False,
     compute_uv: bool = True,
+    hermitian: bool = False,
     *,
     k: int | None = None,
     method: str = "direct",
@@ -118,6 +134,9 @@ def svd(
         Must be false. ``qr(a, "complete")`` gives a full basis.
     compute_uv : bool
         If false, return ``S`` alone. A tall or wide matrix then streams.
+    hermitian : bool
+        Take a square ``a`` to be Hermitian, and use only its lower triangle. That calls `eigh`,
+        which is faster. It goes with the direct method only.
     k : int, optional
         Return only this many leading values and vectors.
     method : {"direct", "randomized", "divide"}
@@ -177,7 +196,10 @@ def svd(
     k = as_count(k, a.shape)
     dtype = working_dtype(a)
     budget = tile_budget(dtype, dense_like(a))
-    if iteration and iteration.pays(k, min(m, n)):
+    if hermitian:
+        as_choice(method, "method, with hermitian=True,", ("direct",))
+        results = _from_eigh(a, k, compute_uv, budget)
+    elif iteration and iteration.pays(k, min(m, n)):
         results = leading_triplets(a, k, iteration, compute_uv)
     elif method == "divide" and a.size:
         results = divide_svd(a.astype(dtype), k=k, vectors=compute_uv)
@@ -203,21 +225,45 @@ def svd(
     return SVDResult(u, s, in_chunks(vh, [a], (vh.chunks[-2], a.chunks[-1]), budget))
 
 
+@keeps_kind
+def svdvals(x: Any, /) -> Array:
+    """Return the singular values of a matrix, or a batch: ``svd(x, compute_uv=False)``.
+
+    Examples
+    --------
+    >>> import daskheat as dh
+    >>> dh.linalg.svdvals([[0, 2], [-3, 0], [0, 0]]).compute()
+    array([3., 2.])
+    """
+    found: Array = svd(x, compute_uv=False)
+    return found
+
+
+def _sort_by_size(k: int, values: Chunk, vectors: Chunk | None = None) -> tuple[Chunk, ...]:
+    """Turn eigenvalues, each matrix's in a row, and their vectors into ``k`` leading triplets."""
+    xp = namespace(values)
+    order = xp.argsort(-abs(values), axis=-1)[..., :k]
+    values = xp.take_along_axis(values, order, -1)
+    if vectors is None:
+        return (abs(values[..., 0, :]),)
+    v = xp.take_along_axis(vectors, order, -1)
+    return xp.where(values < 0, -v, v), abs(values[..., 0, :]), chunks.adjoint(v)
+
+
 def require_finite(place: Place, matrices: Chunk) -> None:
     """Refuse what LAPACK and cuSOLVER cannot decompose."""
     place.require_finite("SVD", namespace(matrices).isfinite(matrices).all(axis=(-2, -1)))
 
 
-@one_blas_thread()
 def singular_values(k: int, matrices: Chunk) -> tuple[Chunk]:
     """Return the ``k`` largest singular values of each matrix."""
     xp = namespace(matrices)
     if not matrices.size:
         return (xp.zeros((*matrices.shape[:-2], k), matrices.real.dtype),)
-    return (backend(matrices).svd(matrices, compute_uv=False)[..., :k].copy(),)
+    with blas_threads_to_decompose(matrices):
+        return (backend(matrices).svd(matrices, compute_uv=False)[..., :k].copy(),)
 
 
-@one_blas_thread()
 def _decompose(k: int, matrices: Chunk) -> tuple[Chunk, Chunk, Chunk]:
     """Return ``k`` leading triplets, with the sign rule applied to the shorter side's vectors."""
     xp, (*batch, m, n) = namespace(matrices), matrices.shape
@@ -228,6 +274,7 @@ def _decompose(k: int, matrices: Chunk) -> tuple[Chunk, Chunk, Chunk]:
         v, s, uh = _decompose(k, chunks.adjoint(matrices))
         return chunks.adjoint(uh), s, chunks.adjoint(v)
     # The gap to one more value tells how accurate the last vector is.
-    u, s, vh = backend(matrices).svd(matrices, True, k + 1)
+    with blas_threads_to_decompose(matrices):
+        u, s, vh = backend(matrices).svd(matrices, True, k + 1)
     u, vh = signed_pairs(u[..., :k], vh[..., :k, :], tie_margins(s)[..., :k])
     return u, s[..., :k].copy(), vh

@@ -12,7 +12,7 @@ from daskheat.core.kinds import keeps_kind, kind_met, note_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.display.cards import lu_card
 from daskheat.indexing.budget import Budget
-from daskheat.indexing.cuts import Sizes
+from daskheat.indexing.cuts import Chunks, Sizes
 from daskheat.linalg._lu.graph import drivers
 from daskheat.linalg._lu.graph.tiled import TiledLU
 from daskheat.linalg._lu.kernels import determinants, stacks
@@ -193,6 +193,8 @@ class LUFactorization:
     _a: Array
     shape: tuple[int, int]
     _kind: Kind | None
+    #: The chunks that the user gave the matrix in.
+    _chunks: Chunks
     #: An empty matrix has neither.
     _lu: TiledLU | None = None
     _determinant: Results | None = None
@@ -224,8 +226,20 @@ class LUFactorization:
         if not (self._lu and b.size):
             return empty_array(b.astype(dtype), b.chunks)
         budget = tile_budget(dtype, self._a, b)
-        x = drivers.solve_tiled(self._lu, b, dtype, budget, Place.of(self.shape))
-        return in_chunks(x, [b], b.chunks, budget)
+        return in_chunks(
+            drivers.solve_tiled(self._lu, b, dtype, budget, "a"), [b], b.chunks, budget
+        )
+
+    @keeps_kind
+    def inv(self) -> Array:
+        """Return the inverse, as `inv` does, in 2n³ flops."""
+        note_kind(self._kind)
+        a, dtype = self._a, working_dtype(self._a)
+        if not self._lu:
+            return inv(a)
+        budget = tile_budget(dtype, a)
+        x = drivers.solve_tiled(self._lu, None, dtype, budget, "a")
+        return in_chunks(x, [a], self._chunks, budget)
 
     @keeps_kind
     def slogdet(self) -> SlogdetResult:
@@ -262,8 +276,8 @@ def lu_factor(a: Any) -> LUFactorization:
     Returns
     -------
     LUFactorization
-        With ``solve(b)``, ``slogdet()`` and ``persist()``. Persist it to factor once for many
-        computations.
+        With ``solve(b)``, ``inv()``, ``slogdet()`` and ``persist()``. Persist it to factor once
+        for many computations.
 
     See Also
     --------
@@ -279,7 +293,12 @@ def lu_factor(a: Any) -> LUFactorization:
     """
     a = as_one_square(a)
     working_dtype(a)  # An empty matrix, too, must have a dtype that is supported.
-    return LUFactorization(a, a.shape, kind_met(), *(drivers.keep(a) if a.size else ()))
+    return LUFactorization(a, a.shape, kind_met(), a.chunks, *(drivers.keep(a) if a.size else ()))
+
+
+def inverse_or_nan(a: Array) -> Array:
+    """Return `inv`, with NaN for each matrix for which that would raise."""
+    return _solve(a, None, raises=False)
 
 
 def _is_small(a: Array, elements: int, budget: Budget) -> bool:
@@ -314,7 +333,7 @@ def _determinant(a: Array, *, logarithm: bool) -> list[Array]:
     return [in_chunks(x, [a], (), budget) for x in found]
 
 
-def _solve(a: Array, b: Array | None) -> Array:
+def _solve(a: Array, b: Array | None, raises: bool = True) -> Array:
     operands = [a] if b is None else [a, b]
     dtype, model = working_dtype(*operands), operands[-1]
     budget, shape = tile_budget(dtype, *operands), model.shape[-2:]
@@ -327,15 +346,15 @@ def _solve(a: Array, b: Array | None) -> Array:
 
     def tiled(place: Place, matrix: Array, sides: Array | None = None) -> list[Array]:
         lu = drivers.first_attempt(matrix, dtype, own)
-        return [drivers.solve_tiled(lu, sides, dtype, budget, place)]
+        return [drivers.solve_tiled(lu, sides, dtype, budget, place.name() if raises else None)]
 
     is_whole = batch or _is_small(a, a.size, own)
     if not (is_whole and _is_small(max(operands, key=lambda x: x.ndim), elements, budget)):
         (x,) = map_matrices(tiled, *operands)
     elif batch:
         label = "inv" if b is None else "solve"
-        results, place = [(shape, dtype)], Place.of(a.shape)
-        (x,) = map_stacks(label, stacks.solve_stack, (dtype,), operands, results, budget, place)
+        options, results, place = (dtype, raises), [(shape, dtype)], Place.of(a.shape)
+        (x,) = map_stacks(label, stacks.solve_stack, options, operands, results, budget, place)
     else:
-        x = drivers.solve_whole(dtype, *operands)
+        x = drivers.solve_whole(dtype, raises, *operands)
     return in_chunks(x, operands, model.chunks[-2:], budget)

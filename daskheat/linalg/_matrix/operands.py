@@ -94,6 +94,11 @@ def in_precision(x: Array, dtype: np.dtype) -> Array:
     return x.astype(dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype)
 
 
+def in_double(x: Array) -> Array:
+    """Return ``x`` in double precision, if `working_dtype` supports it."""
+    return x.astype(np.result_type(working_dtype(x), np.float64))
+
+
 def without_thin_chunks(a: Array) -> Array:
     """Return a matrix in the chunks of `thickened`."""
     if not a.size > 0:  # or unknown

@@ -15,4 +15,4 @@ def test_a_linear_operator_is_refused_at_the_call(name):
     operator = aslinearoperator(a)
     for operands in [(operator, a), (a, operator)] if name in OF_TWO else [(operator,)]:
         with pytest.raises(TypeError, match="LinearOperator has no entries"):
-            getattr(linalg, name)(*operands)
+            getattr(linalg, name)(*operands, *[2] * (name == "matrix_power"))

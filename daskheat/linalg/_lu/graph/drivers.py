@@ -23,7 +23,6 @@ from daskheat.linalg._lu.kernels import determinants, stacks, systems
 from daskheat.linalg._lu.kernels.checks import PROBES, Estimate
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, in_double
 from daskheat.linalg._lu.plan import checks_every_column
-from daskheat.linalg._matrix.kernels.places import Place
 from daskheat.linalg._matrix.kernels.tiles import build_tile, identity_columns
 from daskheat.linalg._matrix.operands import tile_budget, without_thin_chunks, working_dtype
 from daskheat.linalg._matrix.schedule import NARROWEST_PANEL, strip_widths
@@ -43,9 +42,12 @@ def first_attempt(a: Array, dtype: np.dtype, budget: Budget) -> TiledLU:
 
 @pausing_gc()
 def solve_tiled(
-    lu: TiledLU, b: Array | None, dtype: np.dtype, budget: Budget, place: Place
+    lu: TiledLU, b: Array | None, dtype: np.dtype, budget: Budget, name: str | None
 ) -> Array:
-    """Return ``a⁻¹ b``, or ``a⁻¹``, in full-height strips."""
+    """Return ``a⁻¹ b``, or ``a⁻¹``, in full-height strips. Errors call the matrix ``name``.
+
+    Without a name, a matrix that has no solution gives NaN.
+    """
     size, label = len(lu.a), "inv" if b is None else "solve"
     columns = size if b is None else b.shape[1]
     # A task returns a strip of x, its residual and their errors, perhaps in double precision.
@@ -63,7 +65,7 @@ def solve_tiled(
     condition = _test("solve", systems.needs_improving, lu, dtype, *checks)
     strips = zip(xs, sides, checks, strict=True)
     groups = lu.groups(*([key for x in strip for key in keys_of(x)] for strip in strips))
-    operands = lu, xs, sides, checks, dtype, place.name()
+    operands = lu, xs, sides, checks, dtype, name
     xs = branch("solve", condition, _improve, *operands, otherwise=xs, groups=groups)
 
     graph = Graph([lu.magnitudes, *xs], label, dtype)
@@ -114,13 +116,13 @@ def _improve(
     sides: list[Results],
     checks: list[Results],
     dtype: np.dtype,
-    name: str,
+    name: str | None,
 ) -> list[Results]:
     lu = _estimated(lu)
     # The close estimate often clears a matrix, which saves the residuals of a whole inverse.
     if not lu.compute(_test("solve", systems.needs_improving, lu, dtype, *checks))[0]:
         return xs
-    return systems.improve(lu, xs, sides, dtype, lambda _: name)
+    return systems.improve(lu, xs, sides, dtype, None if name is None else lambda _: name)
 
 
 @pausing_gc()
@@ -198,9 +200,9 @@ def factor_whole(a: Array, dtype: np.dtype) -> Results:
     return lazy("lu-whole", stacks.factor_whole, dtype, in_one_chunk(a))
 
 
-def solve_whole(dtype: np.dtype, a: Array, *b: Array) -> Array:
+def solve_whole(dtype: np.dtype, raises: bool, a: Array, *b: Array) -> Array:
     """Return ``a⁻¹ b``, or ``a⁻¹``, of a small matrix, in one chunk."""
     label, lu, sides = "solve" if b else "inv", factor_whole(a, dtype), [*map(in_one_chunk, b)]
-    graph, blocks = Graph([lu, *sides], label), (block_of(x, 0, 0) for x in sides)
-    graph.add(label, (0, 0), stacks.solve_whole, block_of(lu, 0), *blocks)
+    graph, blocks = Graph([lu, *sides], label, raises), (block_of(x, 0, 0) for x in sides)
+    graph.add(label, (0, 0), stacks.solve_whole, block_of(lu, 0), raises, *blocks)
     return graph.array(label, tuple(zip((a, *b)[-1].shape)), meta_like(a, dtype))

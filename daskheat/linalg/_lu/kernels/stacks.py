@@ -132,15 +132,15 @@ def _joined(batch: tuple[int, ...], slabs: Iterable[Chunk]) -> Chunk:
     return namespace(parts[0]).concatenate(parts).reshape((*batch, *parts[0].shape[1:]))
 
 
-def _solve_slab(name: Callable[[int], str], lu: StackLU, b: Chunk | None = None) -> Chunk:
-    """Solve each system, or invert. ``name`` gets the number of a matrix that has no solution."""
+def _solve_slab(name: Callable[[int], str] | None, lu: StackLU, b: Chunk | None = None) -> Chunk:
+    """Solve each system, or invert. ``name`` is as for `systems.improve`."""
     xp, a = namespace(lu.a), lu.a
     if b is None:
         b = _laid_out(xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape))
     x = lu.solve("", b)
     flags = systems.needs_improving(lu.magnitudes, lu.estimate, a.dtype, systems.check(lu, x, b))
     improve = partial(
-        systems.improve, dtype=a.dtype, name=lambda i: name(int(xp.nonzero(flags)[0][i]))
+        systems.improve, dtype=a.dtype, name=name and (lambda i: name(int(xp.nonzero(flags)[0][i])))
     )
     [x] = lu.amend(flags, improve, [x], [b])
     return systems.result(a.dtype, lu.magnitudes, x)
@@ -154,11 +154,12 @@ def _name(place: Place, batch: tuple[int, ...], start: int, number: int) -> str:
 @one_blas_thread()
 @np.errstate(all="ignore")
 @reusing_slabs()
-def solve_stack(place: Place, dtype: np.dtype, *operands: Chunk) -> tuple[Chunk]:
+def solve_stack(place: Place, dtype: np.dtype, raises: bool, *operands: Chunk) -> tuple[Chunk]:
     """Solve each system of the stacks a and b, or without b invert each matrix."""
     batch, found, start = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), [], 0
     for a, *b in _slabs(dtype, batch, *operands):
-        found.append(_solve_slab(partial(_name, place, batch, start), StackLU.of(a), *b))
+        name = partial(_name, place, batch, start) if raises else None
+        found.append(_solve_slab(name, StackLU.of(a), *b))
         start += len(a)
     return (_joined(batch, found),)
 
@@ -187,10 +188,10 @@ def factor_whole(dtype: np.dtype, a: Chunk) -> StackLU:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
-def solve_whole(lu: StackLU, *b: Chunk) -> Chunk:
+def solve_whole(lu: StackLU, raises: bool, *b: Chunk) -> Chunk:
     """Solve with the result of `factor_whole`, or without ``b`` invert."""
     [sides] = _slabs(lu.dtype, (), *b) if b else [[]]
-    return _solve_slab(lambda _: "a", lu, *sides)[0]
+    return _solve_slab((lambda _: "a") if raises else None, lu, *sides)[0]
 
 
 @one_blas_thread()

@@ -81,11 +81,12 @@ def needs_improving(
 
 
 def improve(
-    lu: Factors, xs: list[Any], sides: list[Any], dtype: np.dtype, name: Callable[[int], str]
+    lu: Factors, xs: list[Any], sides: list[Any], dtype: np.dtype, name: Callable[[int], str] | None
 ) -> list[Any]:
     """Return a backward stable x for each right-hand side, given the first ones, or raise.
 
     ``dtype`` is that of the result. ``name(i)`` is what an error calls the matrix i of a stack.
+    Without a ``name``, a matrix that has no solution gives NaN.
     """
     magnitudes, estimate = lu.compute(lu.magnitudes, lu.estimate)
     solutions = _refine(lu, xs, sides, _FIRST_STEPS)
@@ -99,10 +100,16 @@ def improve(
     solutions, estimate = lu.amend(again, _second_attempt, [solutions, estimate], sides)
 
     failed = ~estimate.shows_nonsingular(dtype) | (_largest_error(lu, solutions) == math.inf)
+    if name is None:
+        return [lu.apply("solve-select", _nan_where, failed, solution) for solution in solutions]
     if bool(failed.any()):
         index = int(failed.argmax())
         raise _failure(name(index), dtype, estimate, index)
     return [lu.apply("solve-select", attrgetter("x"), solution) for solution in solutions]
+
+
+def _nan_where(failed: Chunk, solution: Solution) -> Chunk:
+    return namespace(failed).where(failed[..., None, None], math.nan, solution.x)
 
 
 def _refine(lu: Factors, xs: list[Any], sides: list[Any], steps: int) -> list[Any]:

@@ -1,0 +1,1 @@
+"""`accelerate`, which sends calls of NumPy's and Dask's own functions to daskheat."""

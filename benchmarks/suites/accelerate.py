@@ -47,6 +47,7 @@ _ON_OBLONGS: dict[str, Program] = {
     "qr": lambda a: da.linalg.qr(a),
     "svd": lambda a: da.linalg.svd(a),
     "lstsq": lambda a: da.linalg.lstsq(a, a[:, 0] ** 2),
+    "lstsq of many": lambda a: da.linalg.lstsq(a[:, :2], a),
     "gram": lambda a: a.T @ a if len(a) > a.shape[1] else a @ a.T,
     "rfft": lambda a: da.fft.rfft(a),
     "np qr": np.linalg.qr,
@@ -125,6 +126,8 @@ def _program(
     (_, n), rng = shape, np.random.default_rng(0)
     mixing = np.linalg.qr(rng.normal(size=(n, n))).Q / np.arange(1, n + 1)[:, None]
     lazy = da.random.default_rng(0).normal(size=shape, chunks=(chunk, n)) @ mixing
+    # Some of the programs put arrays into their graphs, and Dask warns of each.
+    warnings.filterwarnings("ignore", "Sending large graph")
     with worker_processes(2) if where == "processes" else nullcontext() as client:
         x = persist_on(client, lazy)[0] if client else lazy.persist()
         context = partial(running_on, client) if client else nullcontext

@@ -2,7 +2,7 @@
 
 With ``A = Q R`` and ``c = Qᴴ b``, the problem shrinks to minimizing ``|c - R x|``. That is a
 triangular solve at full rank, and otherwise takes the SVD of R (Golub and Van Loan, Matrix
-Computations, 4th edition, sections 5.3 and 5.5). The three drivers differ in how they get c.
+Computations, 4th edition, sections 5.3 and 5.5). The drivers differ in how they get c.
 """
 
 import math
@@ -14,6 +14,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.reductions import squared_norms
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, block_of, inline, meta_like, reduce_axes
@@ -39,15 +40,17 @@ from daskheat.linalg._matrix.sums import add_up
 from daskheat.linalg._qr.api import Algorithm, choose_algorithm
 from daskheat.linalg._qr.graph.caqr import factorize, multiply
 from daskheat.linalg._qr.graph.tsqr import TSQR
-from daskheat.linalg._qr.kernels.householder import project
+from daskheat.linalg._qr.kernels.householder import explicit_qr, project
 from daskheat.linalg._qr.kernels.tsqr import Triangle, require_tall
-from daskheat.linalg._qr.plan import TSQR_ASPECT, widest_tsqr_q
+from daskheat.linalg._qr.plan import TSQR_ASPECT, tsqr_rows, widest_tsqr_q
 from daskheat.linalg._svd import require_finite, require_room_for_svd, singular_values
 
 # With this many right-hand sides for each column of the matrix, forming its Q pays.
 _MANY_COLUMNS = 4
 # The terms of a sum are small, so one task adds up this many.
 _FAN_IN = 16
+# Residuals are taken in slabs of this many cells, which stay in the cache.
+_SLAB_CELLS = 2**15
 
 
 @keeps_kind
@@ -138,8 +141,11 @@ def _after_tsqr(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> lis
         require_known_chunks(b, "b")
     elif a.numblocks[0] != b.numblocks[0]:
         require_known_chunks(a, "a")
+    n, p = a.shape[1], b.shape[1]
+    if 0 < _MANY_COLUMNS * n <= p and a.shape[0] > 0:
+        return _by_projections(a, b, dtype, rcond)
     joined = TSQR([a, b], dtype).root
-    graph, n, p = Graph([joined], "lstsq"), a.shape[1], b.shape[1]
+    graph = Graph([joined], "lstsq")
     split = graph.add("lstsq-split", (0,), _split_joined, block_of(joined, 0), n)
     parts = {
         "lstsq-r": ((n, n), dtype),
@@ -149,6 +155,30 @@ def _after_tsqr(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> lis
     }
     r, c, outside, rows = graph.parts(split, parts, a)
     return _with_triangle(r, c, outside, rows, rcond)
+
+
+def _by_projections(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
+    """Run TSQR on ``a`` alone, and let each node project its rows of the many columns of ``b``.
+
+    That takes 4mnp flops, where the R of ``[a, b]`` would take mp² or more.
+    """
+    n, p, budget = a.shape[1], b.shape[1], tile_budget(dtype, a, b)
+    graph = Graph([a, b], "lstsq-tree", dtype, budget)
+    strips = [Strip.of(graph, "lstsq", [x], x.shape[1:], dtype)[0] for x in (a, b)]
+    leaves, misfits = [], []
+    for i, run in enumerate(spans(tsqr_rows(a.chunks[0], n + p, budget))):
+        left, right = (inline(read_tile, *x.read([run])) for x in strips)
+        factors = graph.add("lstsq-panel", (i,), _factor, left)
+        leaves.append(graph.add("lstsq-project", (i,), _reduce, factors, right))
+        # The residuals have tasks of their own, which run only if they are asked for.
+        misfits.append(graph.add("lstsq-misfit", (i,), _outside, factors, leaves[-1], right))
+    root = add_up(graph, "lstsq-merge", (), leaves, _FAN_IN, _merge)
+    misfits.append(graph.add("lstsq-misfit", (len(leaves),), attrgetter("outside"), root))
+    graph.alias("lstsq-outside", (0,), add_up(graph, "lstsq-sum", (), misfits, _FAN_IN))
+    parts = {"lstsq-r": ((n, n), dtype), "lstsq-inside": ((n, p), dtype)}
+    r, c = graph.parts(root, parts, a)
+    outside = graph.array("lstsq-outside", [(p,)], meta_like(a, np.float64))
+    return _with_triangle(r, c, outside, len(a), rcond)
 
 
 def _with_explicit_q(a: Array, b: Array, dtype: np.dtype, rcond: float | None) -> list[Array]:
@@ -281,6 +311,42 @@ def _minimize(solver: _Solver, adjoined: bool, c: Chunk) -> tuple[Chunk, Chunk]:
     u, vh = (adjoint(vectors[1]), adjoint(vectors[0])) if adjoined else vectors
     rotated = adjoint(u) @ c
     return adjoint(vh[:rank]) @ (rotated[:rank] / s[:rank, None]), squared_norms(rotated[rank:])
+
+
+class _Reduced(NamedTuple):
+    """What some rows of the problem shrink to: R, c, and the squares that merging left outside."""
+
+    r: Chunk
+    c: Chunk
+    outside: Chunk
+
+
+@one_blas_thread()
+def _factor(a: Chunk) -> tuple[Chunk, Chunk]:
+    return explicit_qr(a)
+
+
+def _reduce(factors: tuple[Chunk, Chunk], b: Chunk) -> _Reduced:
+    q, r = factors
+    return _Reduced(r, project(q, b), namespace(b).zeros(b.shape[1]))
+
+
+@one_blas_thread()
+@np.errstate(invalid="ignore")
+@reusing_slabs()
+def _outside(factors: tuple[Chunk, Chunk], reduced: _Reduced, b: Chunk) -> Chunk:
+    """Return the squared norm of each column of ``b - q c``."""
+    q, step = factors[0], backend(b).slab(max(1, _SLAB_CELLS // b.shape[1]), len(b))
+    slabs = (slice(start, start + step) for start in range(0, len(b), step))
+    return sum(squared_norms(b[rows] - q[rows] @ reduced.c) for rows in slabs)
+
+
+def _merge(*parts: _Reduced) -> _Reduced:
+    rs, cs, outsides = zip(*parts, strict=True)
+    stack = namespace(rs[0]).concatenate
+    factors, b = _factor(stack(rs)), stack(cs)
+    merged = _reduce(factors, b)
+    return merged._replace(outside=sum(outsides, _outside(factors, merged, b)))
 
 
 @np.errstate(invalid="ignore")

@@ -129,3 +129,18 @@ def test_a_long_axis_in_one_chunk_is_cut(is_wide):
     assert largest_result(*found) <= 4 * long[0].nbytes
     expected = np.linalg.lstsq(*((long, small) if is_wide else (small, long)))[0]
     np.testing.assert_allclose(found[0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_many_columns_of_a_tall_problem_are_projected_in_one_pass(dtype, device):
+    a, b = random_data((400, 3), dtype), random_data((400, 12), dtype, 1)
+    a[:, 2], b[7, 5] = a[:, 0], np.nan
+    with chunk_size("8KiB"):
+        found = dh.linalg.lstsq(device.array(a, ((1, 0, 399), 2)), device.array(b, (90, 5)))
+    assert any(key[0].startswith("lstsq-merge") for key in found[0].dask)
+    x, residuals, rank, _ = device.compute_all(*found)
+    expected = np.linalg.pinv(a.astype(complex), 1e-9) @ b
+    np.testing.assert_allclose(x, expected, atol=10 * np.finfo(dtype).eps)
+    squares = (abs(b - a @ expected) ** 2).sum(axis=0)
+    np.testing.assert_allclose(residuals, squares, rtol=20 * np.finfo(dtype).eps)
+    assert rank == 2

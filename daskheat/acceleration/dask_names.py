@@ -181,6 +181,9 @@ def matmul(a: Any, b: Any) -> Array:
         if all(len(sizes) == 1 for found in inner for sizes in found):
             raise LeftToDask("the inner axis is one chunk, so there is nothing to add up")
     a, b = as_array(a), as_array(b)
+    dtype = np.result_type(a.dtype, b.dtype)
+    if dtype.kind in "biu" and dtype.itemsize < 8 and not (sparse_factors or array_expr_enabled()):
+        raise LeftToDask("it adds up short integers in 64 bits")
     if sparse_factors or not _is_transpose(a, b):
         return linalg.matmul(a, b)
     # NumPy sees the symmetry in each chunk's product, and does half the work, as `gram` does.

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from daskheat import fft, linalg
 from daskheat.acceleration.one_task import are_small, in_one_task
@@ -17,7 +18,6 @@ from daskheat.core.rechunk import empty_array
 from daskheat.linalg import _norm
 from daskheat.linalg._matrix.completion import completed
 from daskheat.linalg._matrix.operands import in_double, in_precision, working_dtype
-from daskheat.windows.arguments import as_axes
 from daskheat.windows.convolution.api import convolve as convolve_with_kernel
 
 # NumPy's named tuples have no public names.
@@ -96,7 +96,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     """Return the norm of any axes, taken as one vector."""
     x = as_dense(x, "x")
-    axes = range(x.ndim) if axis is None else as_axes(axis, x.ndim)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return _norm.vector_norm(x, 2 if ord is None else ord, axes, keepdims)
 
 

@@ -67,9 +67,9 @@ def _call(func: Callable[..., Any], count: int, given: dict[Any, Any], *arrays: 
 
 
 def _is_operand(place: int | str, x: Any) -> bool:
-    """Tell arrays from options. A tuple is an array only as one of the first two arguments."""
+    """Tell arrays from options. A tuple is an array unless it names the axes of a norm."""
     if isinstance(x, tuple):
-        return place in (0, 1, "a", "b")
+        return place not in (2, "axis")
     return is_array(x) or isinstance(x, list | range) or bool(getattr(x, "ndim", 0))
 
 

@@ -20,7 +20,9 @@ from daskheat.linalg._norm import norm, vector_norm
 from daskheat.linalg._svd import svd
 
 # This is NumPy's cutoff for a pseudo-inverse.
-_DEFAULT_RCOND = 1e-15
+_NUMPYS_RCOND = 1e-15
+# Rounding leaves a null value at up to one epsilon a row, and at most about half of this many.
+_NOISE_EPSILONS = 256
 
 
 class _NotGiven:
@@ -138,8 +140,9 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
         Shape ``(..., m, n)``.
     rcond, rtol : float or array_like, optional
         One of them, for all matrices or for each. Singular values up to this share of the largest
-        count as zero. The default is NumPy's 1e-15; ``rtol=None`` means ``max(m, n)`` times the
-        dtype's epsilon, which suits large matrices better.
+        count as zero. The default is NumPy's 1e-15, raised with the longer side to at most 6e-14,
+        as rounding would otherwise pass for rank. ``rtol=None`` means ``max(m, n)`` times the
+        dtype's epsilon.
     hermitian : bool
         As for `svd`.
 
@@ -166,8 +169,11 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
     dtype = working_dtype(a)
     if not a.size:
         return empty_array(a.astype(dtype), a.swapaxes(-1, -2).chunks)
-    if rcond is None:
-        rcond = _DEFAULT_RCOND if rtol is _NOT_GIVEN else _default_rtol(a) if rtol is None else rtol
+    if rcond is None and rtol is _NOT_GIVEN:
+        noise = min(max(a.shape[-2:]), _NOISE_EPSILONS) * float(np.finfo(float).eps)
+        rcond = max(_NUMPYS_RCOND, noise)
+    elif rcond is None:
+        rcond = _default_rtol(a) if rtol is None else rtol
     u, s, vh = svd(_operand(a), hermitian=hermitian)
     kept = s > s[..., :1] * _as_tolerance(rcond, "rcond", s)
     # Adding 1 to a value that is dropped avoids a division by zero.

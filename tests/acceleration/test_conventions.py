@@ -64,6 +64,7 @@ NUMPY_CALLS = {
         np.fft.irfft2(a, (-1, 6)),
         np.fft.fftn(a, axes=[0]),
     ),
+    "tuples": lambda a: (L.matrix_rank(a, tol=(0.1, 0.2, 1e3)), L.vector_norm(a, axis=())),
     "convolve": lambda a: (np.convolve(a[0], [1, 2]), np.convolve(np.arange(12), a[0], "same")),
 }
 NUMPY_FACTORS = {

@@ -92,6 +92,7 @@ def test_other_arrays_keep_their_turn(routes):
         lambda: da.linalg.inv(X.rechunk(70).astype("float16")),
         lambda: da.linalg.qr(X[:100, :5])[0],
         lambda: X[:, :5] @ A[:5],
+        lambda: X.astype("uint8") @ (X > 0),
     ],
 )
 def test_what_daskheat_refuses_or_would_not_speed_up_is_dasks_own_result(call, request):

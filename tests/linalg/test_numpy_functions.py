@@ -71,6 +71,11 @@ def test_functions_of_the_singular_values(data, batch, m, n, dtype, seed):
             assert_same(linalg.cond(x, p), np.linalg.cond(a, p))
 
 
+@pytest.mark.parametrize("shape", [(10, 5), (40, 8), (300, 10), (290, 30), (200, 200)])
+def test_pinv_does_not_take_rounding_for_rank(shape):
+    assert_same(linalg.pinv(da.ones(shape, chunks=70)), np.ones(shape[::-1]) / np.prod(shape))
+
+
 def test_an_exactly_deficient_matrix_in_single_precision_keeps_its_rank():
     a = np.outer(np.arange(1, 8), np.arange(1, 4)).astype("float32")
     x = da.from_array(a, 2)

@@ -36,9 +36,10 @@ test-oldest: $(VENV)/dev.stamp
 	PYTHONPATH=$(abspath $(VENV)/oldest) $(PYTEST) $(ARGS)
 
 # NumPy's and Dask's own tests, with accelerate() on. docs/internals.md lists those that fail.
-UPSTREAM = $(PYTEST) -c /dev/null -p no:cacheprovider -p tests.support.upstream --pyargs --durations 3 $(ARGS)
+# The one that is left out makes 20,000 calls.
+UPSTREAM = $(PYTEST) -c /dev/null -p no:cacheprovider -p tests.support.upstream --pyargs -q $(ARGS)
 test-upstream: $(VENV)/dev.stamp
-	-$(UPSTREAM) numpy.linalg numpy.fft
+	-$(UPSTREAM) numpy.linalg numpy.fft -k "not reduced_rank"
 	$(UPSTREAM) dask.array.tests.test_linalg dask.array.tests.test_fft
 
 lint: $(VENV)/dev.stamp

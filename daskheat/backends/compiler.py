@@ -37,13 +37,16 @@ class _OptionalCache(FunctionCache):
             return None
 
 
-def compiled(loop: Callable[..., Any], *variant: object) -> Any:
-    """Return the ``loop``, compiled at its first call and cached on disk."""
+def compiled(loop: Callable[..., Any], *variant: object, reorders_sums: bool = False) -> Any:
+    """Return the ``loop``, compiled at its first call and cached on disk.
+
+    A sum uses vector instructions only if the compiler ``reorders_sums``.
+    """
     # Workers that compile two variants at once would otherwise write the same file.
     name = "_".join(map(str, (loop.__name__, *variant)))
     loop = FunctionType(loop.__code__, loop.__globals__, closure=loop.__closure__)
     loop.__qualname__ = name
-    dispatcher: Any = numba.njit(loop, **_OPTIONS)
+    dispatcher: Any = numba.njit(loop, fastmath={"reassoc"} if reorders_sums else False, **_OPTIONS)
     with suppress(RuntimeError, OSError):  # No folder for a cache can be written.
         # This is what cache=True does, with numba's own class.
         dispatcher._cache = _OptionalCache(loop)

@@ -27,7 +27,7 @@ from daskheat.core.adapter import (
 from daskheat.core.barriers import Groups
 from daskheat.core.kinds import kind_met
 from daskheat.core.layers import Layers
-from daskheat.core.tasks import Key, PlainTask, Tile, TileTask, Turn, after, nothing
+from daskheat.core.tasks import CutTask, Key, PlainTask, Tile, TileTask, Turn, after, nothing
 from daskheat.core.workers import computing_client, current_workers
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.pieces import Index, worth_cutting
@@ -135,6 +135,13 @@ class Graph:
         key: Key = (self._name(label), *index)
         self._tasks[key] = PlainTask(key, func, *args)
         return TaskRef(key)
+
+    def add_cut(
+        self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any
+    ) -> None:
+        """Like `add`, for a `CutTask`."""
+        key: Key = (self._name(label), *index)
+        self._tasks[key] = CutTask(key, func, *args)
 
     def add_tile(
         self,

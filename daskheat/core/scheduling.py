@@ -14,7 +14,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import TaskState, WorkerState
 
-from daskheat.core.tasks import Tile, TileTask, Turn
+from daskheat.core.tasks import CutTask, Tile, TileTask, Turn
 from daskheat.indexing.owners import CyclicGrid
 
 # A worker whose threads have all run other tasks for this long loses its tiles until they end.
@@ -39,6 +39,11 @@ def _is_busy(worker: WorkerState) -> bool:
 
 def _is_restricted(task: TaskState) -> bool:
     return any([task.worker_restrictions, task.host_restrictions, task.resource_restrictions])
+
+
+def _holder_of_input(task: TaskState) -> WorkerState | None:
+    holders = (worker for source in task.dependencies for worker in source.who_has or ())
+    return next((worker for worker in holders if not _is_busy(worker)), None)
 
 
 class _Owner:
@@ -101,8 +106,12 @@ class TileScheduling(SchedulerPlugin):
         """Set the priorities and the owners of new tasks, before any of them starts."""
         known = (scheduler.tasks[key] for key in tasks)
         new = [task for task in known if task.state == "released" and task.priority]
-        if not any(map(_turn, new)):
+        # Dask takes many tasks with few inputs for roots, which it hands one by one to any worker.
+        cuts = [x for x in new if isinstance(x.run_spec, CutTask) and scheduler.is_rootish(x)]
+        if not (cuts or any(map(_turn, new))):
             return
+        for task in cuts:
+            self._restrict([task], partial(_holder_of_input, task))
         if not self._is_watching:
             self._is_watching = True
             self._unblock()

@@ -48,6 +48,12 @@ class PlainTask(Task):
         return task
 
 
+class CutTask(PlainTask):
+    """A task that cuts a block out of one larger result, and so should run where that lies."""
+
+    __slots__ = ()
+
+
 class Turn(NamedTuple):
     """When and where a task of a tiled algorithm runs on a cluster."""
 

@@ -15,6 +15,7 @@ from daskheat.backends.reductions import reduce_block
 from daskheat.core.adapter import Array, meta_like, reduction, with_meta
 from daskheat.core.arguments import as_axis, as_dense, as_real
 from daskheat.core.kinds import keeps_kind
+from daskheat.linalg._matrix.operands import in_double, in_precision, working_dtype
 from daskheat.linalg._svd import svdvals
 
 #: The order of the norm of the singular values that gives each of these matrix norms.
@@ -25,7 +26,7 @@ _SPECTRAL_ORDERS = {2: math.inf, -2: -math.inf, "nuc": 1}
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     """Return what ``numpy.linalg.norm`` does, for any chunks.
 
-    Sums are taken in double precision. The matrix norms 2, -2 and ``"nuc"`` call `svdvals`; the
+    It works in double precision. The matrix norms 2, -2 and ``"nuc"`` call `svdvals`; the
     others take one pass, also over chunks of unknown sizes.
 
     Parameters
@@ -60,8 +61,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         return vector_norm(x, ord, axes, keepdims)
     if ord in _SPECTRAL_ORDERS:
         others = [each for each in range(x.ndim) if each not in axes]
-        s = svdvals(x.transpose(*others, *axes))
+        s = svdvals(in_double(x).transpose(*others, *axes))
         found = vector_norm(s, _SPECTRAL_ORDERS[ord], [len(others)], False)
+        found = in_precision(found, working_dtype(x))
         index = tuple(None if each in axes else slice(None) for each in range(x.ndim))
         return found[index] if keepdims else found
     if ord not in (1, -1, math.inf, -math.inf):

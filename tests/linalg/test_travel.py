@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from dask.core import get_dependencies
 from dask.utils import key_split
+from distributed import futures_of
 
 import daskheat as dh
 from daskheat.indexing.budget import Budget
@@ -61,3 +62,13 @@ def test_the_largest_graphs_stay_within_the_schedulers_reach():
     side = 262_144
     rows, columns = qr_tiles((4_096,) * 64, side, Budget(2**27, 8))
     assert len(rows) * len(columns) ** 2 / 3 < 200_000
+
+
+def test_blocks_are_cut_where_their_tile_lies(client):
+    """Dask would take the many cuts for roots, and fetch a whole tile for each worker."""
+    a = da.random.default_rng(0).random((768, 768), chunks=64)
+    product = client.persist(dh.linalg.matmul(a, a))
+    client.gather(futures := futures_of(product))
+    holders = client.who_has(futures)
+    halves = [{holders[key] for key in holders if (key[1] < 6) == top} for top in (True, False)]
+    assert [len(workers) for workers in halves] == [1, 1]

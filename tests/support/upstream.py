@@ -7,6 +7,7 @@ to daskheat too, unless ``DASKHEAT_UPSTREAM=default`` is set.
 
 import functools
 import os
+import sys
 import threading
 
 import dask
@@ -60,3 +61,9 @@ def pytest_configure(config):
         for func in numpy_names.NUMPY_NAMES:
             module = functools.reduce(getattr, func.__module__.split(".")[1:], np)
             setattr(module, func.__name__, _through_dask(func))
+
+
+def pytest_collection_finish(session):
+    """Drop NumPy's thousands of strided copies of its matrices. Chunking undoes their strides."""
+    if module := sys.modules.get("numpy.linalg.tests.test_linalg"):
+        module.CASES[:] = [case for case in module.CASES if "stride" not in case.name]

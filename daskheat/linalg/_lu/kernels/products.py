@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.chunks import Chunk, namespace, on_host
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, read_tile
 
@@ -12,6 +12,12 @@ from daskheat.linalg._matrix.kernels.tiles import TileSpec, read_tile
 SLAB_ELEMENTS = 2**16
 # Chunks of fewer elements are joined first, which costs less than a loop over them.
 _LOOPED_ELEMENTS = 2**14
+# For up to this many columns, one compiled pass beats BLAS, which needs a copy of |A|.
+_FEW_COLUMNS = 4
+# From this side on, that gain is worth the time that numba takes to load.
+_COMPILED_SIDE = 3072
+# That pass needs no cache, and takes this many rows in a call.
+_COMPILED_ROWS = 1024
 
 
 class Products(NamedTuple):
@@ -73,7 +79,16 @@ def add_products(x: Chunk, so_far: Products | None, tile: Tile, *chunks: Chunk) 
         found = Products(*(part.copy() for part in so_far))
     signed, absolute, x = found.signed[tile.rows], found.absolute[tile.rows], x[tile.columns]
     sizes, scratch = abs(x), Scratch()
-    for rows, columns, slab in _slabs(tile.spec, chunks, 2 * x.shape[1]):
+    is_thin = x.shape[1] <= _FEW_COLUMNS and len(found.signed) >= _COMPILED_SIDE
+    compiles = is_thin and on_host(x) and x.dtype.kind == "f"
+    for rows, columns, slab in _slabs(
+        tile.spec, chunks, _COMPILED_ROWS if compiles else 2 * x.shape[1]
+    ):
+        if compiles and slab.flags.c_contiguous and slab.flags.aligned:
+            from daskheat.linalg._lu.kernels.compiled import add_both_products
+
+            add_both_products(slab, x[columns], signed[rows], absolute[rows])
+            continue
         signed[rows] += slab @ x[columns]
         absolute[rows] += xp.abs(slab, out=scratch.like(slab)) @ sizes[columns]
     return found

@@ -1,20 +1,20 @@
 """The LU of a stack of small matrices, and the drivers on it, all in one task."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskheat.backends import backend
-from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.chunks import adjoint as adjoint_of
 from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.stacks import put_rows, take_rows
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._lu.kernels import determinants, scaling, systems
-from daskheat.linalg._lu.kernels.checks import close_estimate, rough_estimate
+from daskheat.linalg._lu.kernels.checks import close_estimate, rough_estimate, tolerance
 from daskheat.linalg._lu.kernels.products import Products
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, Scaling, entry_sizes, in_double
 from daskheat.linalg._lu.plan import shuffled
@@ -25,6 +25,10 @@ from daskheat.linalg._matrix.kernels.tiles import cast
 _SLAB_ELEMENTS = 2**17
 # NumPy is slow along short axes, so matrices of up to this size lie with the batch axis fastest.
 _TINY = 6
+# A compiled loop takes matrices of up to this side, and leaves only doubtful ones to the drivers.
+_LARGEST_COMPILED = 8
+# For fewer matrices than this, numba would take longer to load than it saves.
+_FEWEST_COMPILED = 2**15
 
 
 def _laid_out(stack: Chunk) -> Chunk:
@@ -114,13 +118,18 @@ class StackLU(NamedTuple):
         return scales, self.of(scales.apply(a)[:, :, namespace(a).asarray(order)], self.dtype)
 
 
-def _slabs(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
-    """Yield runs of matrices from stacks broadcast to ``batch``, each with a single batch axis."""
+def _flat(batch: tuple[int, ...], stacks: Sequence[Chunk]) -> list[Chunk]:
+    """Return the stacks broadcast to ``batch``, each with a single batch axis."""
     for stack in stacks:
         require_dense_chunk(stack)
-    count, widest = math.prod(batch), max(math.prod(x.shape[-2:]) for x in stacks)
     spread = (namespace(x).broadcast_to(x, batch + x.shape[-2:]) for x in stacks)
-    flat = [x.reshape(count, *x.shape[-2:]) for x in spread]
+    return [x.reshape(math.prod(batch), *x.shape[-2:]) for x in spread]
+
+
+def _slabs(dtype: np.dtype, batch: tuple[int, ...], *stacks: Chunk) -> Iterator[list[Chunk]]:
+    """Yield runs of matrices from the `_flat` stacks."""
+    flat, count = _flat(batch, stacks), math.prod(batch)
+    widest = max(math.prod(x.shape[-2:]) for x in stacks)
     length = max(1, backend(stacks[0]).slab(_SLAB_ELEMENTS // widest, count))
     for start in range(0, count, length):
         runs = (x[start : start + length] for x in flat)
@@ -146,9 +155,9 @@ def _solve_slab(name: Callable[[int], str] | None, lu: StackLU, b: Chunk | None 
     return systems.result(a.dtype, lu.magnitudes, x)
 
 
-def _name(place: Place, batch: tuple[int, ...], start: int, number: int) -> str:
-    """Name a matrix of the slab that begins with the matrix ``start``."""
-    return place.name(np.arange(math.prod(batch)).reshape(batch) == start + number)
+def _name(place: Place, batch: tuple[int, ...], numbers: Sequence[int], number: int) -> str:
+    """Name a matrix of a slab, whose matrices have these ``numbers`` in the batch."""
+    return place.name(np.arange(math.prod(batch)).reshape(batch) == numbers[number])
 
 
 @one_blas_thread()
@@ -156,12 +165,30 @@ def _name(place: Place, batch: tuple[int, ...], start: int, number: int) -> str:
 @reusing_slabs()
 def solve_stack(place: Place, dtype: np.dtype, raises: bool, *operands: Chunk) -> tuple[Chunk]:
     """Solve each system of the stacks a and b, or without b invert each matrix."""
-    batch, found, start = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), [], 0
-    for a, *b in _slabs(dtype, batch, *operands):
-        name = partial(_name, place, batch, start) if raises else None
-        found.append(_solve_slab(name, StackLU.of(a), *b))
-        start += len(a)
-    return (_joined(batch, found),)
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in operands))
+    flat = _flat(batch, operands)
+
+    def by_drivers(numbers: Any, stacks: list[Chunk]) -> Iterator[Chunk]:
+        for a, *b in _slabs(dtype, (len(numbers),), *stacks):
+            name = partial(_name, place, batch, numbers) if raises else None
+            yield _solve_slab(name, StackLU.of(a), *b)
+            numbers = numbers[len(a) :]
+
+    count, side = len(flat[0]), max(flat[-1].shape[1:])
+    if (
+        count < _FEWEST_COMPILED
+        or side > _LARGEST_COMPILED
+        or dtype.kind == "c"
+        or not on_host(flat[0])
+    ):
+        return (_joined(batch, by_drivers(range(count), flat)),)
+    from daskheat.linalg._lu.kernels.compiled import solve_tiny
+
+    error = tolerance(in_double(dtype), side)
+    x, doubtful = solve_tiny(error, *(z.astype(dtype, copy=False) for z in flat))
+    if len(rest := np.flatnonzero(doubtful)):
+        x[rest] = _joined(rest.shape, by_drivers(rest, [z[rest] for z in flat]))
+    return (x.reshape(*batch, *x.shape[1:]),)
 
 
 @one_blas_thread()

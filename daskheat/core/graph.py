@@ -138,10 +138,11 @@ class Graph:
 
     def add_cut(
         self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any
-    ) -> None:
+    ) -> TaskRef:
         """Like `add`, for a `CutTask`."""
         key: Key = (self._name(label), *index)
         self._tasks[key] = CutTask(key, func, *args)
+        return TaskRef(key)
 
     def add_tile(
         self,
@@ -198,7 +199,7 @@ class Graph:
     def _cut(self, label: str, ref: TaskRef, piece: Index) -> TaskRef:
         index = [f"{ref.key},{[f'{cut.start}:{cut.stop}' for cut in piece]}"]
         if not (self._aspect and self._ordered):
-            return self.add(label, index, take, ref, piece)
+            return self.add_cut(label, index, take, ref, piece)
         # All pieces of a result are cut in one go, so that a spilled one is read only once.
         rank = self._first_cuts.setdefault(ref.key, len(self._tasks))
         turn = getattr(self._tasks.get(ref.key), "turn", None)
@@ -214,7 +215,7 @@ class Graph:
             if key[0] == name:
                 cuts[task.dependencies].append(task)
         for number, tasks in enumerate(x for x in cuts.values() if len(x) > 1):
-            pieces = [self.add(f"{label}-early", x.key[1:], x.func, *x.args) for x in tasks]
+            pieces = [self.add_cut(f"{label}-early", x.key[1:], x.func, *x.args) for x in tasks]
             done = self.add(f"{label}-done", (number,), nothing, *pieces)
             for task, piece in zip(tasks, pieces, strict=True):
                 self.add(label, task.key[1:], after, done, piece)

@@ -80,7 +80,7 @@ def _cut(x: Array, chunks: Chunks) -> Array:
         if all(part == slice(None) for part in slices):
             graph.alias("rechunk-cut", index, block_of(x, *position))
         else:
-            graph.add("rechunk-cut", index, getitem, block_of(x, *position), slices)
+            graph.add_cut("rechunk-cut", index, getitem, block_of(x, *position), slices)
     return with_meta(graph.array("rechunk-cut", chunks, meta_like(x)), meta_of(x))
 
 

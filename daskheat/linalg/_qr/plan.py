@@ -78,8 +78,12 @@ def tsqr_rows(row_chunks: Sizes, columns: int, budget: Budget) -> Sizes:
 
 
 def widest_tsqr_q(budget: Budget) -> int:
-    """Return the most columns for which TSQR forms Q: those of one panel."""
-    return min(GPU_PANEL_WIDTH // 2 if budget.on_gpu else _NARROW, isqrt(budget.cells // 2))
+    """Return the most columns for which TSQR forms Q: those of one panel.
+
+    Among processes it takes two, since it leaves each block of rows where it lies.
+    """
+    widest = GPU_PANEL_WIDTH // 2 if budget.on_gpu else _NARROW * min(2, budget.processes)
+    return min(widest, isqrt(budget.cells // 2))
 
 
 def tsqr_arity(columns: int, budget: Budget, keep_q: bool) -> int:

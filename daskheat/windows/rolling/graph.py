@@ -17,7 +17,7 @@ from daskheat.windows.graph import WindowSource, stream_frames
 from daskheat.windows.plan.chunks import fit_result, regular_like, working_counts
 from daskheat.windows.plan.geometry import SHORT_CHUNK_RATIO, Windows
 from daskheat.windows.rolling.kernels.blocks import Stage, merge_summaries, reduce_block
-from daskheat.windows.rolling.kernels.direct import Moving, Quantile
+from daskheat.windows.rolling.kernels.direct import Moving
 
 #: The cells of NaN before and after some axes.
 Padding = Mapping[int, tuple[int, int]]
@@ -94,7 +94,7 @@ class WindowPass:
             size = windows[axis].size
             direct = self._stage.direct
             is_short = max(kept[axis]) * (2 if direct else SHORT_CHUNK_RATIO) < size
-            longest = is_short * size * (2 if isinstance(direct, Quantile) else 1)
+            longest = is_short * size * (2 if direct else 1)
             counts[axis] = merge(kept[axis], longest)
         self._lay_out(tuple(counts), itemsize)
         shapes = {a: (along.size, along.step) for a, along in windows.items()}

@@ -42,8 +42,8 @@ _MIN_ASPECT = 4
 _SKETCH_ASPECT = 8
 # Factoring the sketch pays only if the tile has this many rows for each column.
 _MIN_SKETCHED_ASPECT = 32
-# If the sketch's condition number is at most this, the tile may pass without a preconditioner.
-_SMALL_CONDITION = 3
+# So many columns of a tile are tried first, to see whether it may need no preconditioner.
+_TRIED_COLUMNS = 128
 # A column's error grows with the factor by which the sketch distorts the columns' relative norms.
 _MAX_DISTORTION = 4
 
@@ -115,6 +115,22 @@ def cholesky_qr2(tile: Chunk) -> Chunk | None:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+def one_pass_qr(tile: Chunk) -> tuple[Basis, Chunk] | None:
+    """Return Q and R in mn² flops if the tile needs no preconditioner. Q is the tile itself."""
+    (m, n), ops = tile.shape, backend(tile)
+    if ops.QUEUES_WORK or n < _MIN_COLUMNS or m < _MIN_ASPECT * n:
+        return None
+    # A few rows of a few columns show most tiles that would fail, for next to no work.
+    columns = min(n, _TRIED_COLUMNS)
+    sample = tile[:: max(1, m // (2 * _SKETCH_ASPECT * columns)), :columns]
+    if checked_cholesky(ops.gram(sample.T)) is None:
+        return None
+    lower = checked_cholesky(ops.gram(tile.T))
+    return None if lower is None else (_basis(tile, lower), lower.T)
+
+
+@one_blas_thread()
+@np.errstate(all="ignore")
 def sketched_qr(tile: Chunk) -> tuple[Basis, Chunk] | None:
     """Return Q and R in at most 4mn² flops, or ``None`` if Householder's QR is faster or needed."""
     (m, n), on_gpu = tile.shape, backend(tile).QUEUES_WORK
@@ -155,9 +171,6 @@ def _precondition_by_svd(tile: Chunk, sketch: Chunk) -> tuple[Basis, Chunk] | No
         return None
     norms = np.sqrt(squares)
     _, s, vh = ops.svd(np.triu(ops.triangle(sketch / norms)), compute_uv=True)
-    lower = checked_cholesky(ops.gram(tile.T)) if s[0] <= _SMALL_CONDITION * s[-1] else None
-    if lower is not None:
-        return _basis(tile, lower), lower.T
     s = np.maximum(s, np.finfo(s.dtype).eps)
     columns = ops.product(tile, adjoint(vh) / norms[:, None] / s)
     if (lower := checked_cholesky(ops.gram(columns.T))) is None:

@@ -12,7 +12,7 @@ from daskheat.backends.threads import one_blas_thread
 from daskheat.indexing.cuts import spans
 from daskheat.linalg._matrix.kernels.tiles import TileSpec, identity
 from daskheat.linalg._qr.kernels import householder
-from daskheat.linalg._qr.kernels.cholesky_qr import Basis, cholesky_qr2, sketched_qr
+from daskheat.linalg._qr.kernels.cholesky_qr import Basis, cholesky_qr2, one_pass_qr, sketched_qr
 
 
 class Triangle(NamedTuple):
@@ -87,7 +87,7 @@ def factor_rows(*parts: Chunk | Triangle) -> FactoredRows:
     q: householder.Reflector | Basis | None = None
     if not tile.size:
         r = tile[:0].copy()
-    elif found := sketched_qr(tile):
+    elif found := one_pass_qr(tile) or sketched_qr(tile):
         q, r = found
     else:
         reflector = householder.factor_tile(tile, False)

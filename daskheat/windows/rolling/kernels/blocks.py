@@ -4,6 +4,7 @@ Between tasks a summary has its fields on an extra last axis.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -23,7 +24,7 @@ from daskheat.windows.rolling.kernels.summaries import Statistic
 # Larger slabs leave the cache; with smaller ones, threads queue for the GIL between calls.
 _HOST_SLAB = 100_000
 # A compiled loop takes a slab in one call, and minds the cache itself.
-_DIRECT_SLAB = 2**20
+_DIRECT_SLAB = 2**19
 _DEVICE_SLAB = 2**24
 
 
@@ -91,7 +92,6 @@ def _fields_first(summary: Chunk) -> Chunk:
     return namespace(summary).moveaxis(summary, -1, 0)
 
 
-@reusing_slabs()
 def reduce_block(
     stage: Stage,
     geometry: Geometry,
@@ -113,10 +113,12 @@ def reduce_block(
     # The longest step goes first, and leaves the least for the others.
     axes = sorted(windowed_axes(geometry), key=lambda axis: -geometry[axis][1])
     final = stage.dtype is not None and core is None and len(axes) == 1
-    with np.errstate(all="ignore"):
+    # Along one axis, a compiled loop reads the chunks where they lie, and needs no memory for slabs.
+    in_place = stage.direct and len(counts) == 1 and on_host(block)
+    with np.errstate(all="ignore"), nullcontext() if in_place else reusing_slabs():
         cells = backend(block).slab(_DIRECT_SLAB if stage.direct else _HOST_SLAB, _DEVICE_SLAB)
         slabs = slabs_of(counts, geometry, cells)
-        if stage.direct and len(counts) == 1 and on_host(block):
+        if in_place:
             slabs = extent.slabs_of_a_signal(*geometry[0], counts[0], cells)
         for slab in slabs:
             wanted = cells_under(slab, geometry)

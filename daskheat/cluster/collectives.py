@@ -146,7 +146,8 @@ def all_reduce(arrays: Iterable[Any], op: str = "sum") -> Array:
     Returns
     -------
     dask.array.Array
-        The reduction, in the inputs' commonest chunking.
+        The reduction, in the inputs' commonest chunking. A chunk is cut further if a wider dtype
+        makes it over four times the larger of the biggest input chunk and ``array.chunk-size``.
 
     See Also
     --------

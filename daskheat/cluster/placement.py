@@ -38,7 +38,9 @@ def place(
 
     Like ``persist``, this starts the work and returns at once. The place is a preference:
     the chunks of a worker that is dead, retiring or paused go elsewhere. They are not moved
-    back, and the scheduler still chooses where later tasks run.
+    back, and the scheduler still chooses where later tasks run. It may copy a placed chunk to
+    another worker, and later keep either copy. It also chooses where ``x`` is computed, and a
+    persisted ``x`` stays where it is too, until you drop it.
 
     Parameters
     ----------

@@ -140,6 +140,10 @@ def fftn(
     """Return what ``numpy.fft.fftn`` does, along axes with any chunks.
 
     A task transforms as many axes as it can hold whole, and the data moves between such groups.
+    Nothing moves if each axis is one chunk. If the axes fit one task together, the data goes into
+    whole frames and back. Each further group costs one exchange between all chunks, of half the
+    size for real data. An exchange needs the whole array at once: workers spill it, but threads
+    need the memory for it. The kernels are SciPy's or CuPy's.
 
     Parameters
     ----------

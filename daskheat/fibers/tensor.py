@@ -54,6 +54,25 @@ class Tensor:
     default : number, optional
         The value of the cells that are not stored, here all of them.
 
+    Notes
+    -----
+    A split of ``K.0`` stays inside the range of each group of ``K.1``, as in fibertree. That range
+    runs from the group's start to the end of its step, or to the next start, and never past its
+    own parent's. Under ``relative_coords`` it is relative too. ``K.1`` has the range that ``K``
+    had. If ``K.0`` is swizzled above ``K.1``, or ``K.1`` is summed away, a fiber spans several
+    groups, so the split is not nested.
+
+    A tensor remembers its splits through renaming, swizzling, flattening, `balance`, `with_root`
+    and the operators, where the left operand's count. An entry that an operator puts outside its
+    group is kept, unless that group has a halo. Files and fibers do not record splits.
+
+    A tensor from `balance`, or from an array in memory, knows a bounding box for each chunk, and
+    passes it on. Chunks whose boxes do not meet get no task. Where rows meet columns in many
+    chunks, an operator's result keeps one operand's chunks. It takes the cuts of both if the boxes
+    show that entries would pile up in a few, or if a product is known to be dense. A product of
+    operands that are both chunked along ranks of their own has a chunk for each pair, unless the
+    boxes show that few pairs meet.
+
     Examples
     --------
     >>> from daskheat.fibers import Tensor
@@ -154,13 +173,23 @@ class Tensor:
         """Read a file in fibertree's format. A fault is a `ValueError` that names its place.
 
         The whole file is read and checked now. Its aliases are expanded, chunk by chunk, when the
-        tensor is computed.
+        tensor is computed. An anchor costs 13 bytes and the text of each node under it while the
+        file is read, and ``rank_ids`` after ``root`` costs a second parse.
+
+        The syntax is libyaml's. An anchor's name has only ASCII letters, digits, ``-`` and ``_``,
+        and the only directives are ``%YAML`` and ``%TAG``. U+0085, U+2028 and U+2029 end a line,
+        so a name needs them as escapes.
         """
         ranks, blocks, name = reader.read(path)
         return cls([], name=name)._with(blocks, ranks)
 
     def to_yaml(self, path: str | PathLike[str]) -> None:
-        """Compute the entries and write them in fibertree's format, atomically."""
+        """Compute the entries and write them in fibertree's format, atomically.
+
+        A new file is written beside the old one and then renamed. It keeps the old one's permission
+        bits, and symbolic links are followed. fibertree reads YAML 1.1, so names are written in
+        quotes and floats with a decimal point.
+        """
         shape = self.get_shape(authoritative=True)
         header = {"rank_ids": self.rank_ids, "shape": shape, "name": self.name}
         writer.write(path, header | {"default": self.default}, self.items())
@@ -185,7 +214,8 @@ class Tensor:
         """The Dask array of ``sparse.COO`` chunks, with an axis for each rank.
 
         Its layout after a split or a flatten is not promised. Where the extents multiply to
-        2⁶³ or more, which ``sparse`` refuses, it is a vector of each block's stored values.
+        2⁶³ or more, or a relative halo has negative coordinates, ``sparse`` cannot hold the
+        tensor, and this is a vector of each block's stored values.
         """
         return self._blocks.as_array()
 
@@ -303,7 +333,8 @@ class Tensor:
         Below the upper rank of an earlier split, only groups that reach into the parent group's
         range are made, and of the parent's halo only what ``pre_halo`` and ``post_halo`` cover is
         kept. If that split was by occupancy, ``pre_halo`` lists its groups in one table for all
-        chunks that share a fiber.
+        chunks that share a fiber. The first group keeps its usual start, which may lie before the
+        range: steps of 3 in ``[4, 8)`` start at 3 and 6.
 
         Examples
         --------
@@ -432,6 +463,7 @@ class Tensor:
         It counts the entries at each coordinate now, and makes the fullest chunk as small as
         cuts between coordinates allow. A flattened rank is cut by its first part. The result
         knows where each chunk's entries lie, which spares later operators tasks and transfers.
+        One count for each occupied coordinate of the rank is gathered in this process.
         """
         axis = axes_of(self._ranks)[choose_depth(self._ranks, 0, rank_id)].start
         return self._with(loads.balance(self._blocks, axis, as_int(parts, "parts", 1)))

@@ -187,7 +187,7 @@ class BlockGrid:
         """Return `apply` of ``x``, with each chunk grown by `padding` ghost cells.
 
         They hold the neighbours' cells, and at the grid's edges follow ``boundary``, as in `halo`.
-        A `Profile` there spans the whole grid's side.
+        A `Profile` there spans the whole grid's side. The chunks must be dense.
         """
         return halo(self.apply(x), self.padding, boundary)
 

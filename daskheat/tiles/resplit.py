@@ -87,7 +87,7 @@ def resplit(
     Raises
     ------
     MemoryError
-        If the current client's workers could not put such a chunk together.
+        If the current client's workers could not hold such a chunk twice, as its task does.
 
     See Also
     --------

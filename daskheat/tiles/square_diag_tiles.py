@@ -56,8 +56,21 @@ class SquareDiagTiles(Tiling):
 
     Notes
     -----
-    Empty tiles are dropped, so a rank may have none. Only an axis of length zero keeps one,
-    since a Dask array needs a chunk there.
+    With ``k = min(x.shape)`` and ``t = tiles_per_proc``, these steps run in order:
+
+    1. Each rank's share of ``[0, k)`` along the split axis is cut into ``t`` balanced tiles.
+       These cuts apply to both axes.
+    2. What is left of the rank in which the diagonal ends becomes one tile if split is 1, or if
+       it is more than half of that rank and further ranks follow. Otherwise it joins the tile
+       before it.
+    3. Each later rank is cut into ``t`` balanced tiles for split 0, and is one tile for split 1.
+    4. What lies past ``k`` on the other axis becomes one tile if split is 1 and it is more than
+       10 long. Otherwise it joins the last tile.
+    5. Empty tiles are dropped, so a rank may have none. Only an axis of length zero keeps one,
+       since a Dask array needs a chunk there.
+
+    These are Heat 1.8's layouts, except where Heat moves rows between ranks or returns empty or
+    out-of-range tiles.
 
     Examples
     --------

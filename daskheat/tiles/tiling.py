@@ -108,7 +108,12 @@ class Tiling:
         return tiles
 
     def __setitem__(self, key: TileKey, value: Any) -> None:
-        """Set the tiles that ``key`` names to ``value``, broadcast and cast as in NumPy."""
+        """Set the tiles that ``key`` names to ``value``, broadcast and cast as in NumPy.
+
+        The dtype and chunk type stay, and scalars and NumPy values go to the tiles' device. It is
+        a `TypeError` to set sparse tiles, to set plain tiles to a masked value, or to set NumPy
+        tiles to a CuPy value. Each assignment adds one graph entry for every tile.
+        """
         picked = self._select(key)
         chunks = self._chunks_of(picked)
         value = _aligned(_as_value(value, self._arr), chunks)

@@ -81,7 +81,8 @@ def blend_windows(
         Axes that come whole with each patch, in this order: an image's channels, say.
     boundary : str, number, tuple or dict, optional
         As for `halo`. It pads both ends of an axis by ``out_margin``, and fills it up after its
-        end to a whole window and to whole output cells.
+        end to a whole window and to whole output cells. Where that takes any cells, ``"none"`` is
+        a `ValueError`.
     batch_size : int, optional
         The most patches in a batch, with the default of `map_windows`.
     dtype : dtype, optional

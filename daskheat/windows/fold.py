@@ -76,8 +76,9 @@ def fold(
         ``length``.
     weights : array_like, sequence or str, optional
         A weight for each cell of a window: an array of the window's shape, a 1-D array for each
-        of ``axis``, or a name as for `blend_windows`. ``"sum"`` is then the weighted sum, and
+        of ``axis``, or a name (see the notes). ``"sum"`` is then the weighted sum, and
         ``"mean"`` is that over the sum of the weights, or ``fill_value`` where that is zero.
+        Weights are real and finite. A value of weight 0 is left out, even if it is NaN or infinite.
     chunks : int, tuple, dict or str, optional
         The result's chunks, as for ``rechunk``; the blocks are made in them directly. An axis
         that is ``None``, or not in the dict, has the default.
@@ -102,6 +103,10 @@ def fold(
     biggest input chunk and ``array.chunk-size`` are cut: along the other axes only where one
     cell along ``axis`` is still too much. Each chunk of ``w`` is folded by itself, so that only
     sums travel between workers.
+
+    With ``t`` running from -1 to 1 across the window, and taken at the centres of the cells,
+    ``"hann"`` is ``cos(pi * t / 2) ** 2``, ``"gaussian"`` is ``exp(-8 * t**2)``, ``"triangle"`` is
+    ``1 - abs(t)`` and ``"flat"`` is 1. All are positive, so that they cover the array's edges.
 
     Examples
     --------

@@ -137,6 +137,10 @@ def stream_frames(
     Dask works towards one block of the final result at a time. If that is a sum over frames, it
     computes this block in every frame, and keeps the neighbours' chunks of them all. So each block
     is made to wait for the chunks of its whole frame, after which they can all be used and freed.
+
+    That costs one small task a chunk. Blocks do not wait for a persisted input, which is in memory
+    anyway. A slice of the result still loads only the chunks that it needs, unless Dask does not
+    cull by layers: with ``optimize_graph=False``, after ``to_delayed``, or under query planning.
     """
     side = max((grid[a] for a in axes), default=1)
     count = math.prod(n for a, n in enumerate(grid) if a not in axes)

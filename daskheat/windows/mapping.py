@@ -52,7 +52,7 @@ def map_windows(
         Axes that come whole with each window, in this order: an image's channels, say. All
         other axes are flattened into the batch.
     out_shape : int or tuple of int, optional
-        The shape of one window's result.
+        The shape of one window's result. If ``func`` returns another, that is a `ValueError`.
     dtype : dtype, optional
         The result's dtype, to which that of ``func`` must cast safely. If this or ``out_shape``
         is missing, ``func`` is called here, once, on a window of ones.

@@ -38,7 +38,8 @@ def unfold(
     step : int or tuple of int, optional
         The distance between the starts of neighbouring windows.
     cover : bool, optional
-        Add a last window flush with the end, where cells would be left over there.
+        Add a last window flush with the end, where cells would be left over there. It does
+        not fill the gaps that a ``step`` above ``size`` leaves.
 
     Returns
     -------
@@ -54,12 +55,14 @@ def unfold(
     -----
     A block holds the windows that start in one chunk; chunks far shorter than a window share a
     block. Regular chunks (all equal, the last no longer) give regular blocks, each as long as
-    the longest of those. The other axes keep their chunks.
+    the longest of those. The other axes keep their chunks. The result takes about
+    ``size / step`` times the memory of ``x`` for each unfolded axis.
 
     Blocks are contiguous copies, and read only the chunks that their windows touch. Where one
     would be over twice the larger of the biggest input chunk and ``array.chunk-size``, blocks
     are cut: to fewer windows first, and then along the windows' own axes. With unknown chunk
-    sizes the limit is four times the biggest input chunk.
+    sizes the limit is four times the biggest input chunk. Where a block needs at most a quarter of
+    a chunk above 256 KiB, a separate task cuts that piece out, so that only it travels.
 
     Examples
     --------

@@ -34,6 +34,7 @@ def from_torch(tensor: "torch.Tensor", chunks: Any = "auto") -> Array:
     ----------
     tensor : torch.Tensor
         Dense, with any strides, in a dtype that NumPy has. Gradients are not followed.
+        bfloat16, a sparse tensor, or a device other than the CPU and CUDA is a `TypeError`.
     chunks : int, tuple, dict or str
         As for `dask.array.from_array`.
 
@@ -87,7 +88,8 @@ def to_torch(x: Any) -> "torch.Tensor":
     -------
     torch.Tensor
         It takes over the computed array's memory, and writing to it leaves a Dask array as it
-        was. A NumPy or CuPy array is shared, unless it is read-only or torch lacks its layout.
+        was. A NumPy or CuPy array is shared, unless it is read-only, broadcast or byte-swapped,
+        or has negative strides.
 
     See Also
     --------

@@ -52,7 +52,25 @@ def torch_kernel(func: Callable[..., Any]) -> Callable[..., Any]:
     global generator is not in the key, so each computation gives new values.
 
     Keys depend on the weights' values, which travel once to each worker; a worker keeps those
-    of the last eight kernels that it used.
+    of the last eight kernels that it used, outside Dask's count of managed memory. Threads share
+    the parameters and no other state, so a result must not depend on earlier calls. Tensors that
+    share memory share it in the copy too; a tensor and a NumPy array do not.
+
+    A module is not copied, and its weights are not in the key, if ``func`` makes or loads it, or
+    gets it by a computed name, from a cache, from inside another installed package, or from a
+    global that cannot be pickled. The same holds for all of ``func``'s globals if it uses one that
+    its code assigns with ``global``, or a class defined with keywords.
+
+    Such a module acts as in evaluation mode because, while a kernel runs, daskheat puts a property
+    in place of ``torch.nn.Module.training``, and wraps the calls of TorchScript and exported
+    modules. A module that ``func`` makes is a `ValueError` if its own override of ``train`` would
+    change its attributes. For one that ``func`` finds or unpickles, that override is not run, and
+    threads that ``func`` starts see the true mode, so call ``eval()`` on it yourself.
+
+    Call ``eval()`` before you export or trace too: a graph shows dropout and running statistics,
+    but keeps no sign of your own ``if self.training``. A module from ``torch.export.unflatten`` is
+    a `TypeError`, and so is a compiled function that cannot be imported by its name. A lazy module
+    that has never been called is a `ValueError`, because each copy would draw its own weights.
 
     Examples
     --------

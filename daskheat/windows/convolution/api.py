@@ -103,6 +103,15 @@ def convolve(
     --------
     rolling : Weighted sums and means that skip NaN.
 
+    Notes
+    -----
+    ``"auto"`` sums directly up to 192 weights in a pass, or 16 on a GPU. An FFT spreads its
+    rounding over all cells, so each piece is checked: a window's error is proportional to at most
+    1,024 times the largest cell that it weighs, and a window of zeros gives 0. A piece with an
+    infinity, with values beyond 1e120, or with huge integers is summed directly, which is slower.
+
+    A task holds the kernel, and a block with the kernel's reach around it.
+
     Examples
     --------
     >>> import dask.array as da, daskheat as dh

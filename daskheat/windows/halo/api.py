@@ -35,12 +35,14 @@ def halo(x: Any, depth: Any, boundary: Any = "none") -> Array:
         ``"odd"`` (the same, negated), ``"mirror"`` (NumPy's ``reflect``), ``"nearest"``, a
         constant, a `Profile`, or ``"none"``, where the halo stops at the edge. Given by axis and
         side like ``depth``; a dict leaves other axes at ``"none"``. Corners are those of
-        `numpy.pad` applied to one axis after the other.
+        `numpy.pad` applied to one axis after the other. A constant is cast to the array's dtype,
+        and ``"odd"`` needs a signed one.
 
     Returns
     -------
     dask.array.Array
-        As many chunks as ``x`` has, each with its halo, however large that makes it.
+        As many chunks as ``x`` has, each with its halo, however large that makes it. Regular
+        chunks stay regular, except along an axis with a ``"none"`` side.
 
     See Also
     --------

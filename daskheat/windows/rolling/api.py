@@ -89,6 +89,10 @@ def reduce_windows(
     trace in the others. Work grows at most with the logarithm of ``size``, and a window may
     span any number of chunks. For a median or quantile, one task holds a whole window.
 
+    Sums are taken in double precision or more. Variances are taken about a cell of the window, so
+    a common offset costs no digits; if the squared deviations overflow float64, the result is
+    infinity or NaN. Quantiles of dates or complex numbers are a `TypeError`.
+
     Windows are shared out as by `unfold`, so regular chunks give regular chunks, and the other
     axes keep their chunks. Blocks are cut to fewer windows where a wider dtype or partial
     results would make them over twice the larger of the biggest input chunk and
@@ -141,15 +145,18 @@ def rolling(
         ``"quantile"`` or ``"count"``; or with ``other``, ``"cov"`` or ``"corr"``.
     axis, size : int or tuple of int
         The axes to slide along, and the window's lengths, which may exceed theirs. With an
-        ``index``, ``size`` is a span of that, such as ``"90D"``, a timedelta or ``2.5``.
+        ``index``, ``size`` is a span of that, such as ``"90D"``, a timedelta or ``2.5``. A span of
+        time that is not a ``numpy.timedelta64`` is read by pandas.
     center : bool or tuple of bool
         A window ends at its cell or, if centred, starts ``size // 2`` cells before it.
     min_periods : int, optional
         A window with fewer values gives NaN. By default it must be full, or with an ``index``
-        have one value.
+        have one value; with none, even ``"count"`` is NaN, as in xarray.
     weights : array_like, sequence of 1-D arrays, or str, optional
         For ``"sum"`` and ``"mean"``, as for `fold`. The first weight is on the window's first cell.
-        A mean divides by the weights of the values that are there.
+        A mean divides by the weights of the values that are there, and is not finite where those
+        add up to 0. A cell of weight 0 adds nothing, even if it is infinite, but ``min_periods``
+        counts it like any other.
     ddof, q
         As for `reduce_windows`. A covariance takes ``ddof`` too.
     index : array_like, optional

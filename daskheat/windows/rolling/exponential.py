@@ -41,7 +41,8 @@ def rolling_exp(x: Any, op: str, axis: int, alpha: float, *, min_weight: float =
         Above 0, and at most 1. It is ``2 / (span + 1)``, or ``1 - 0.5 ** (1 / halflife)``.
     min_weight : float
         The result is NaN while ``alpha`` times the values' weights adds up to less than this. That
-        sum tends to 1 where there are no gaps.
+        sum tends to 1 where there are no gaps. This follows numbagg, though some releases of
+        xarray ignore the argument.
 
     Returns
     -------

@@ -72,10 +72,12 @@ def stencil(
         The number of the first step.
     steps_per_exchange : int or "auto", optional
         How many steps one task takes, on a halo that many times as wide. ``"auto"`` weighs the
-        repeated work against the cost of tasks, and joins small chunks meanwhile.
+        repeated work against the cost of tasks, and joins small chunks meanwhile. An integer
+        keeps the chunks of ``x``. The values do not depend on the choice.
     every : int, optional
         Give the states after steps ``every``, ``2 * every`` and so on, along a new first axis.
-        Steps after the last of them are not taken.
+        Steps after the last of them are not taken. Each snapshot ends a task's run of steps, so a
+        small ``every`` costs more exchanges.
     check : bool, optional
         How to look for reads further than ``depth``, which are a `ValueError`. By default a copy
         of ``func`` is tried now on a few small blocks of made-up values, and on a
@@ -100,6 +102,25 @@ def stencil(
     An axis of depth 0 is never cut finer than the chunks of the first array, so one that is
     whole there may hold a vector's components. A task returns a block of every coupled array;
     where only such axes are left to cut, that may pass four times ``array.chunk-size``.
+
+    In a stack of frames, each frame takes all its steps before the next is loaded. Only where the
+    snapshots outnumber the stack's layers do all frames advance together.
+
+    The check calls ``func`` on a small block with wide margins, and on the same block cut down to
+    ``depth``, and compares the inner cells. By default it makes 5 to 32 such trials, spread over
+    the step numbers, and refuses only a reach that does not depend on the values. The copy of
+    ``func`` is made by pickling, so trials still reach a file, or a global of an imported module.
+    ``check=True`` makes up to 96, some with NaN, and refuses any difference. Rounding that depends
+    on the block is allowed, as is any read along an axis of depth 0 that is one chunk.
+
+    Only the true values can judge a ``func`` that draws noise, needs a GPU, raises on made-up
+    values, or reads as far as a velocity says. So by default, in the first and the last step, the
+    task in the middle of the array shuffles the cells beyond ``depth`` around a small patch, and
+    raises if the patch changes by more than noise.
+
+    The check can miss a read that only rare values or an untried step number cause, one whose
+    effect in a step is within 16 epsilons or within the noise, and one that only the true values
+    show, if they do not show it in the middle of the array.
 
     Examples
     --------

@@ -107,6 +107,10 @@ class DMD(BaseEstimator):
 
         ``control`` has a row for each input, and a column for each step; a column for the last
         snapshot is ignored.
+
+        The fit is in double precision. The states are reduced first, and then regressed together
+        with the inputs. Inputs that are a function of the state, as under pure feedback, cannot be
+        told from it, and raise `numpy.linalg.LinAlgError`.
         """
         is_local = not is_lazy(x)
         x = as_matrices(x, "x", batch=False)

@@ -97,6 +97,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     noise_variance_ : float
         The mean variance along the directions that were left out.
 
+    Notes
+    -----
+    A Dask DataFrame may have float, integer, boolean and nullable columns. Integers are worked on
+    in float64. Unlike scikit-learn's, `transform` gives NaN scores for a Dask array's sample that
+    holds NaN, and `get_covariance` and `score` do not depend on ``whiten``.
+
+    The one-pass method squares the data only in a higher precision, or where a check shows that the
+    wanted variances are within 1,000 times of each other.
+
+    For sparse data, ``"auto"`` iterates if both sides exceed about ``8 * (n_components + 24)``, or
+    half of that for wide data. It subtracts the mean from each product, but centres a column as it
+    is stored if its mean is so large that this would lose digits. The direct method, `partial_fit`,
+    `score` and `score_samples` make a few rows dense at a time, so their time grows with rows times
+    columns.
+
     Examples
     --------
     >>> import dask.array as da

@@ -111,6 +111,9 @@ class CholeskyFactorization:
         """Compute the factor, and return a factorization that keeps it.
 
         It takes a little over half the memory of the matrix. Keywords go to `dask.persist`.
+
+        On a cluster this returns at once, so a matrix that is not positive definite raises only
+        when the next result is computed.
         """
         return replace(self, _factor=self._factor.persist(**kwargs))
 
@@ -143,6 +146,11 @@ def cholesky(a: Any, *, upper: bool = False) -> Array:
     --------
     cholesky_factor : Keep the factor, to solve systems with ``a``.
     solve_triangular : Solve with the factor.
+
+    Notes
+    -----
+    The error comes from the tile that meets the fault, so a part of the factor that does not depend
+    on that tile still computes.
 
     Examples
     --------

@@ -154,6 +154,16 @@ def eigh(
     --------
     eigvalsh, svd
 
+    Notes
+    -----
+    The randomized method's errors are as described for `svd`.
+
+    ``"divide"`` splits the spectrum until a part's eigenvectors are within the limit on a task's
+    result, and eight copies of them fit a worker thread's memory: by default a side of 8,191 in
+    float64. A graded spectrum splits unevenly, and so takes more splits. Four inaccurate tries at
+    one split raise `numpy.linalg.LinAlgError`. Errors are relative to the matrix's norm, so values
+    below epsilon times that norm have no correct digits.
+
     Examples
     --------
     >>> import daskheat as dh

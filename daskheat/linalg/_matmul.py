@@ -93,6 +93,11 @@ def matmul(a: Any, b: Any) -> Array:
     --------
     gram : ``aᴴa`` in half the flops.
 
+    Notes
+    -----
+    Sparse chunks may hold duplicates, which are added up, and unsorted indices. The product of two
+    has SciPy's sparse matrices as chunks if ``a`` has, and otherwise sparse arrays.
+
     Examples
     --------
     >>> import dask.array as da, daskheat as dh

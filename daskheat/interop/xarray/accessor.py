@@ -56,6 +56,11 @@ class DataArrayHeat:
     """daskheat's functions by dimension name, as ``DataArray.heat``.
 
     Every result is backed by Dask, whatever backs the input, and no call computes anything.
+
+    A result keeps the name and every coordinate whose dimensions it still has; lazy coordinates
+    stay lazy, in the result's chunks. It keeps the attributes too, except that ``Q``, ``U``, ``Vh``
+    and coefficients lose ``units``, ``standard_name`` and ranges such as ``valid_range``. It drops
+    the ``encoding``, which describes the input's storage.
     """
 
     def __init__(self, array: xr.DataArray) -> None:

@@ -130,6 +130,12 @@ def svd(
     --------
     daskheat.linalg.svd, qr
 
+    Notes
+    -----
+    Each member of a batch has its own mask. Signs are those of `daskheat.linalg.svd` on the valid
+    samples and features alone. ``skipna=True`` costs two more QR factorizations, of ``U``'s size
+    and of ``Vh``'s.
+
     Examples
     --------
     >>> import daskheat.xarray, numpy as np, xarray as xr
@@ -175,6 +181,11 @@ def lstsq(
     See Also
     --------
     daskheat.linalg.lstsq : Also gives the residuals and the rank.
+
+    Notes
+    -----
+    A NaN in ``b`` spoils only its own coefficients, so a land mask carries over. The result takes
+    coordinates from both operands, and drops scalar ones that differ.
 
     Examples
     --------

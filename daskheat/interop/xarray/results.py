@@ -61,6 +61,7 @@ class Result(ABC):
         """Return the members as one Dataset, which Zarr and netCDF take.
 
         For a Dataset's analysis, a member's name follows that of its variable: ``sst_coef``.
+        xarray cannot write the result if the data has a MultiIndex.
         """
         arrays: dict[str, xr.DataArray] = {}
         for name, member in self._members().items():

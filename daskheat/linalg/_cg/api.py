@@ -216,6 +216,12 @@ def cg(
     solve, cholesky_factor : Direct methods, for dense matrices.
     aslinearoperator : For SciPy's other solvers, and other preconditioners.
 
+    Notes
+    -----
+    In single precision an ill-conditioned system may have no answer within ``tol``; give ``b`` in
+    double. The vectors stay on the workers, in bands of rows, and a step moves only the entries
+    that another band's rows refer to.
+
     Examples
     --------
     >>> import daskheat as dh, scipy.sparse

@@ -73,6 +73,18 @@ def solve(a: Any, b: Any) -> Array:
     lu_factor : For right-hand sides that come one after another.
     solve_triangular, inv
 
+    Notes
+    -----
+    A matrix is singular if no scaling of its rows and columns brings the condition number below 1 /
+    epsilon. That least condition number is the spectral radius of ``|A⁻¹||A|``, which is estimated.
+    A large matrix that is nearly triangular and very badly scaled on both sides can be refused too.
+    A NaN or an infinity in ``b`` spoils its own column, and a solution beyond the dtype's range is
+    infinite.
+
+    Calls of `solve`, `inv`, `det` and `slogdet` on one matrix share its first factorization if they
+    are computed together. The exceptions are a ``b`` of a wider dtype, a batch of small matrices,
+    and n <= 256 with more than 65,536 entries in ``b``. Only `lu_factor` shares the balanced one.
+
     Examples
     --------
     >>> import dask.array as da, daskheat as dh
@@ -283,6 +295,12 @@ def lu_factor(a: Any) -> LUFactorization:
     --------
     cholesky_factor : Half the work, for a positive definite matrix.
     solve, slogdet
+
+    Notes
+    -----
+    The right-hand sides are not known yet, so the matrix is balanced if any of them could need it:
+    if the first factors fail their checks, if the rows or the columns differ in size by more than a
+    factor of 256, or if the largest entry is outside 2⁻¹²⁸ to 2¹²⁸.
 
     Examples
     --------

@@ -156,6 +156,10 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     A split ``a`` gives split factors, unless a complete factor's ranks would pass the limit on a
     task's result. The factors of a `SquareDiagTiles` follow its tiles.
 
+    At full rank the factors do not depend on the chunks. As in NumPy, a NaN or an infinity spoils
+    its own column and what is computed from it, but not earlier columns. As in LAPACK, the columns'
+    norms must be representable.
+
     Examples
     --------
     >>> import dask.array as da

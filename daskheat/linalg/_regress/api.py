@@ -129,6 +129,12 @@ def regress(
     --------
     lstsq : The minimum-norm solution, for a design of any rank.
 
+    A term is collinear if its distance from the others' span, relative to its norm, is within 4
+    epsilons, or 128 in double precision. A term of whole numbers, such as years, counts as exact.
+
+    With ``skipna``, each column that has gaps carries an n by n triangle of its own, which suits
+    designs of up to some dozens of terms.
+
     Examples
     --------
     >>> import daskheat as dh, numpy as np

@@ -133,6 +133,18 @@ def eof(
     ValueError
         When computed, for infinity or any other NaN.
 
+    Notes
+    -----
+    Seasonal cycles and trends are not removed; see `anomalies` and `detrend`.
+
+    If several coordinates look like a latitude, ``"coslat"`` takes the one whose ``standard_name``
+    is ``"latitude"``. The cells of a rotated-pole grid have areas in proportion to the cosine of
+    ``rlat`` instead, so pass weights made of that.
+
+    ``method="auto"`` is direct where the shorter side is within about ``30k + 100``. The direct
+    method works in the data's precision, but means and variances are summed in double precision.
+    The data is read once, and the weighted anomalies are kept until the last pass.
+
     Examples
     --------
     >>> import daskheat.xarray, numpy as np, xarray as xr

@@ -128,8 +128,9 @@ def mca(
 ) -> MCA:
     """Return the ``k`` pairs of patterns along which two fields covary most, lazily.
 
-    Their cross-covariance is never formed. Masks are as for `eof`, and a sample that is missing in
-    one field is left out of both.
+    Their cross-covariance is not formed, unless one field has so few cells that it is at most a few
+    times the size of the result. The fractions need its norm, which costs n² flops a cell for n
+    samples. Masks are as for `eof`, and a sample that is missing in one field is left out of both.
 
     Parameters
     ----------

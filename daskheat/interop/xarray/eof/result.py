@@ -184,6 +184,8 @@ class EOF(Result):
         The loadings, which are the components times the scores' standard deviations, are rotated
         and sorted by variance. The new scores are uncorrelated, and the new components have unit
         norm but are not orthogonal. Together they hold the same part of the data as before.
+
+        For k modes, a task holds about 10k⁴ bytes.
         """
         if self._scores.dtype.kind == "c":
             raise TypeError("rotate needs real modes, but the data is complex")

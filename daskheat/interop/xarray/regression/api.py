@@ -123,6 +123,18 @@ def regress(
     --------
     trend, daskheat.linalg.regress
 
+    Notes
+    -----
+    On red noise with a lag-one correlation of 0.8, the test with ``errors="independent"`` calls
+    half of all trends significant at the 5% level, and that with ``"ar1"`` calls 5.5%. The
+    correction counts the values as if they formed one run, so with many gaps the errors are too
+    large: 1.4 times if half of such noise is missing, and 1.9 times for three months a year.
+
+    With ``"ar1"``, labels that repeat or are not sorted raise `ValueError`, and ``stderr`` and
+    ``pvalue`` are NaN if no two values are neighbours or no degree of freedom is left. A constant
+    cell has NaN for ``pvalue`` and ``r2``. If ``on`` has other labels than the data, use
+    `xarray.align` first.
+
     Examples
     --------
     >>> import daskheat.xarray, xarray as xr

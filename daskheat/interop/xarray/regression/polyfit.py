@@ -191,6 +191,16 @@ def polyfit(
     trend : Tests a slope. The errors here are too small for a series with memory.
     daskheat.linalg.regress : Any other design.
 
+    Notes
+    -----
+    The fit is made on labels scaled to ±1, so dates cost no digits. The coefficients of a high
+    degree, once converted to count from 1970, may still cancel in ``xarray.polyval``. That function
+    also overflows on ``datetime64`` dates outside 1678 to 2262, so those give a warning here;
+    evaluate such a fit on cftime dates.
+
+    Where a cell has fewer values than coefficients, xarray gives a minimum-norm fit and this gives
+    NaN. If the whole record is too short, there is a ``RankWarning``.
+
     Examples
     --------
     >>> import daskheat.xarray, numpy as np, xarray as xr

@@ -1,7 +1,8 @@
 """Reductions along a long axis, such as down the columns of a tall matrix.
 
 CuPy gives each thread block up to 32 results, however long the axis is, so a few results leave
-most of a GPU idle. There a first stage reduces many short runs of the axis at once.
+most of a GPU idle. There a first stage reduces many short runs of the axis at once. Dask's own
+reductions, such as ``x.sum(axis=0)``, have no such stage.
 """
 
 import math

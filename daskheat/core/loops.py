@@ -3,6 +3,8 @@
 A Dask graph cannot loop or branch. So one task runs a ``body``, which is ordinary code that calls
 `compute_together` and `persist_together`. Those submit each step to the scheduler that runs the
 task, and the task takes none of that scheduler's threads away from its own steps.
+On a cluster it secedes and uses the worker's client; on local threads all loops share another pool.
+The steps inherit the retries, priority and workers of the user's call, but not its resources.
 
 The task must name the chunks of its operands without fetching them. For that, a small task for
 each chunk returns the chunk's key on a cluster, and the chunk itself on a local scheduler. Another

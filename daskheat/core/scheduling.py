@@ -3,6 +3,10 @@
 As in ScaLAPACK and DPLASMA, tiles lie on a 2-D cyclic grid of the workers, and a task runs on the
 owner of the tile that it writes. Left to itself, Dask would send each tile to the worker that holds
 the newest panel, and would order tasks to free memory, not to shorten the critical path.
+
+No idle worker steals a tile's tasks. They go elsewhere, within a few seconds, only if the owner is
+paused, retiring or busy with other work. The ``workers=`` or ``resources=`` of the user's call
+replace the owners, and its ``priority=`` comes before the order here.
 """
 
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""What the workers that will run a graph can hold, as far as that is known while it is built."""
+"""What the workers that will run a graph can hold, as far as that is known while it is built.
+
+A call inside a task, or under an asynchronous client, is sized as any other. But code on an event
+loop cannot wait for a scheduler in another process. There an asynchronous client plans for the
+average worker, and an ``async def`` task for its own.
+"""
 
 import math
 import sys

@@ -30,6 +30,11 @@ def to_gpu(x: Any) -> Array:
     dask.array.Array
         Lazy, and chunked like ``x``.
 
+    Raises
+    ------
+    TypeError
+        For masked or sparse chunks, and for a dtype that CuPy lacks.
+
     See Also
     --------
     to_cpu : The way back.

@@ -17,6 +17,7 @@ _NAMES |= {
     "p2p": "P2P rechunk",
     "network": "the network alone",
     "pinv": "Dask, by pinv",
+    "R": "our R, and its SVD",
 }
 
 
@@ -41,8 +42,11 @@ def _ratios(
     if line.processes == line.job:
         return name, seconds, None, ratio
     job = _job(rows, line.suite, line.processes or line.job)
-    remote = next((row for key, row in job.items() if line.processes or "processes" in key), None)
-    if remote is None or line.row:
+    own = f"{line.row or 'daskheat'}, processes"
+    remote = job.get(own) or next(
+        iter(job.values() if line.processes and not line.row else ()), None
+    )
+    if remote is None:
         return name, seconds, ratio, None
     # A job of its own may time the processes beside the threads, and not beside the peer.
     return name, seconds, ratio, remote.ratios.get(peer) or ratio * remote.ratios["threads"]

@@ -28,7 +28,23 @@ def _qr(label: str, job: str, row: str = "") -> Line:
     return Line(label, "qr", f"{job}, threads", row, "" if row else f"{job}, processes")
 
 
+def _program(label: str, job: str) -> Line:
+    return Line(label, "accelerate", f"{job}, threads", "", f"{job}, processes")
+
+
 TOPICS = {
+    "accelerate": Topic(
+        [
+            _program("da.linalg.svd", "svd"),
+            _program("np.linalg.lstsq", "lstsq"),
+            _program("dask-ml's PCA, full", "PCA, full"),
+            _program("dask-ml's PCA, default", "PCA, default"),
+            _program("dask-ml's TruncatedSVD", "TruncatedSVD"),
+            _program("xeofs's EOF, full", "xeofs, full"),
+            _program("xeofs's EOF, default", "xeofs, default"),
+            _program("xarray's polyfit, without gaps", "polyfit"),
+        ]
+    ),
     "analyses": Topic(
         [
             Line("10 EOFs, 2,000 × 180 × 360 float32, masked", "analyses", "EOFs"),
@@ -62,6 +78,7 @@ TOPICS = {
             Line("lstsq, 400,000 × 128", "lstsq_svd", "lstsq 400000"),
             Line("lstsq, 480 × 2, 200,000 targets", "lstsq_svd", "chunks of 24x"),
             Line("svd with U, 400,000 × 128", "lstsq_svd", "svd with U"),
+            Line("S and Vh alone, 400,000 × 128", "lstsq_svd", "independent"),
             Line("solve, 4,096²", "solve", "solve"),
             Line("the same, by the second attempt", "solve", "solve", "daskheat, second attempt"),
             Line("one more b for a kept LU, 4,096²", "solve", "kept LU"),

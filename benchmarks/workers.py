@@ -4,12 +4,16 @@ import gc
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import dask
 import dask.array as da
 from distributed import Client, LocalCluster, Worker, futures_of
+
+from benchmarks.harness import Contender
 
 _RELEASE_SECONDS = 30
 
@@ -83,3 +87,21 @@ def copy_to(client: Client, x: da.Array) -> da.Array:
     """Return an array that is persisted in this process as one on the client's workers."""
     futures = client.scatter(dict(x.dask))
     return persist_on(client, da.Array(futures, x.name, x.chunks, meta=x._meta))[0]
+
+
+def _finished(call: Callable[..., Any], *operands: Any) -> Any:
+    result = call(*operands)
+    for future in futures_of(result):
+        if error := future.exception():
+            raise error
+    return result
+
+
+@contextmanager
+def beside_threads(
+    call: Callable[..., Any], arrays: Sequence[da.Array], name: str = "daskheat", **rest: Any
+) -> Iterator[Contender]:
+    """Yield a contender that runs ``call`` on two workers' copies of the persisted ``arrays``."""
+    with worker_processes(2) as client:
+        run = partial(_finished, call, *(copy_to(client, x) for x in arrays))
+        yield Contender(f"{name}, processes", run, context=partial(running_on, client), **rest)

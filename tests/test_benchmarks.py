@@ -95,7 +95,8 @@ def test_qr_suite(tmp_path, capsys, only, implementations, checked, quantity):
         ("fibers", "10000 entries", 0, {"M entries/s", "x stored", "vs libyaml", "bytes/entry"}),
         ("windows", "mean", 5, {"vs dask", "vs first size"}),
         ("rolling", "mean", 2, {"vs bottleneck"}),
-        ("lstsq_svd", "25000x8", 4, {"vs dask"}),
+        ("lstsq_svd", "lstsq 25000x8", 3, {"vs dask"}),
+        ("accelerate", "svd, threads", 1, {"vs dask"}),
         ("lstsq_svd", "values", 0, {"process MiB"}),
     ],
 )

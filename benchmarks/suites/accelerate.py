@@ -106,7 +106,7 @@ def jobs(options: Options) -> Iterator[Job]:
     for name, (program, goal) in programs.items():
         for where in ("threads", "processes"):
             setup = partial(_program, program, goal, (m, max(n, 16)), chunk, where)
-            yield Job(f"{name}, {m}x{n}, {where}", setup)
+            yield Job(f"{m}x{n}: {name}, {where}", setup)
     count = 2 if options.small else None
     yield Job("sweep of squares", partial(_sweep, _ON_SQUARES, _SQUARES[:count], True))
     yield Job("sweep of oblongs", partial(_sweep, _ON_OBLONGS, _OBLONGS[:count], True))

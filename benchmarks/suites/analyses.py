@@ -213,7 +213,7 @@ def _pca(m: int, n: int, k: int | None) -> Iterator[list[Contender]]:
     def theirs(solver: str) -> Any:
         return sklearn.decomposition.PCA(k, svd_solver=solver).fit(a)
 
-    targets = [Target("vs covariance_eigh", ">=", 1 / 3, 1), Target("error", "<", 1e-9)]
+    targets = [Target("vs covariance_eigh", ">=", 0.7, 1), Target("error", "<", 1e-9)]
     with _ours(_persisted(a, 16), lambda z: PCA(k).fit(z), error, targets) as both:
         yield [
             *both,

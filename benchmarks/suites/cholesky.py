@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.workers import beside_threads
 
 SLOWDOWN_LIMIT = 1.2
 
@@ -73,21 +74,24 @@ def _solves(n: int, k: int, chunk: int) -> Iterator[list[Contender]]:
         return {"error": float(_norm(a @ x - b) / (_norm(a) * _norm(x)))}
 
     entry = partial(Contender, metrics=error, flops=n * n * k)
-    yield [
-        entry(
-            "daskheat",
-            lambda: dh.linalg.solve_triangular(left, right, lower=True).persist(),
-            targets=[Target("vs dask", ">=", 1)],
-        ),
-        entry(
-            "scipy",
-            lambda: scipy.linalg.solve_triangular(a, b, lower=True, check_finite=False),
-            peer=True,
-        ),
-        entry(
-            "dask",
-            lambda: da.linalg.solve_triangular(left, right, lower=True).persist(),
-            context=lambda: threadpool_limits(1),
-            peer=True,
-        ),
-    ]
+    solve = partial(dh.linalg.solve_triangular, lower=True)
+    with beside_threads(lambda *x: solve(*x).persist(), [left, right], metrics=error) as remote:
+        yield [
+            entry(
+                "daskheat",
+                lambda: dh.linalg.solve_triangular(left, right, lower=True).persist(),
+                targets=[Target("vs dask", ">=", 1)],
+            ),
+            entry(
+                "scipy",
+                lambda: scipy.linalg.solve_triangular(a, b, lower=True, check_finite=False),
+                peer=True,
+            ),
+            entry(
+                "dask",
+                lambda: da.linalg.solve_triangular(left, right, lower=True).persist(),
+                context=lambda: threadpool_limits(1),
+                peer=True,
+            ),
+            remote,
+        ]

@@ -19,6 +19,7 @@ from dask.sizeof import sizeof
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.workers import beside_threads
 
 EIGH_FLOOR, EIGH_GOAL = 0.2, 0.5
 MOST_TASK_MIB = 32
@@ -43,24 +44,30 @@ def _error(a: np.ndarray, product: np.ndarray, *bases: np.ndarray) -> dict[str, 
     return {"error": float(max(_norm(a - product) / _norm(a), *losses))}
 
 
-def _ours(a: np.ndarray, func: Callable[..., Any], error: Any, *targets: Target) -> Contender:
+@contextmanager
+def _ours(
+    a: np.ndarray, func: Callable[..., Any], error: Any, *targets: Target
+) -> Iterator[list[Contender]]:
     x, sizes = da.from_array(a, len(a) // 4).map_blocks(np.copy).persist(scheduler="threads"), [0]
 
-    @contextmanager
-    def watched() -> Iterator[None]:
-        with (
-            dask.config.set({"array.chunk-size": x.nbytes // x.npartitions}),
-            Callback(posttask=lambda key, result, *_: sizes.append(sizeof(result))),
-        ):
-            yield
+    def run(y: da.Array) -> Any:
+        with dask.config.set({"array.chunk-size": x.nbytes // x.npartitions}):
+            return dask.persist(*func(y))
 
-    return Contender(
-        "daskheat",
-        lambda: dask.persist(*func(x)),
-        lambda result: {"task MiB": max(sizes) / 2**20, **error(dask.compute(*result))},
-        watched,
-        [*targets, Target("task MiB", "<=", MOST_TASK_MIB)],
-    )
+    def measured(result: Any) -> dict[str, float]:
+        return error(dask.compute(*result))
+
+    with beside_threads(run, [x], metrics=measured, once=True) as remote:
+        yield [
+            Contender(
+                "daskheat",
+                partial(run, x),
+                lambda result: {"task MiB": max(sizes) / 2**20, **measured(result)},
+                lambda: Callback(posttask=lambda key, result, *_: sizes.append(sizeof(result))),
+                [*targets, Target("task MiB", "<=", MOST_TASK_MIB)],
+            ),
+            remote,
+        ]
 
 
 @contextmanager
@@ -73,10 +80,8 @@ def _eigh(n: int) -> Iterator[list[Contender]]:
         return _error(a, (v * w) @ v.T, v)
 
     target = Target("vs numpy", ">=", EIGH_FLOOR, EIGH_GOAL)
-    yield [
-        _ours(a, partial(dh.linalg.eigh, method="divide"), error, target),
-        Contender("numpy", lambda: np.linalg.eigh(a), error, peer=True),
-    ]
+    with _ours(a, partial(dh.linalg.eigh, method="divide"), error, target) as ours:
+        yield [*ours, Contender("numpy", lambda: np.linalg.eigh(a), error, peer=True)]
 
 
 @contextmanager
@@ -87,10 +92,8 @@ def _svd(n: int) -> Iterator[list[Contender]]:
         u, s, vh = result
         return _error(a, (u * s) @ vh, u, vh.T)
 
-    yield [
-        _ours(a, partial(dh.linalg.svd, method="divide"), error),
-        Contender("numpy", lambda: np.linalg.svd(a), error, peer=True),
-    ]
+    with _ours(a, partial(dh.linalg.svd, method="divide"), error) as ours:
+        yield [*ours, Contender("numpy", lambda: np.linalg.svd(a), error, peer=True)]
 
 
 @contextmanager
@@ -101,7 +104,5 @@ def _polar(n: int) -> Iterator[list[Contender]]:
         u, h = result
         return _error(a, u @ h, u)
 
-    yield [
-        _ours(a, dh.linalg.polar, error),
-        Contender("scipy", lambda: scipy.linalg.polar(a), error, peer=True),
-    ]
+    with _ours(a, dh.linalg.polar, error) as ours:
+        yield [*ours, Contender("scipy", lambda: scipy.linalg.polar(a), error, peer=True)]

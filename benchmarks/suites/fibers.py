@@ -12,7 +12,7 @@ import math
 import tracemalloc
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +23,7 @@ import sparse
 import yaml
 
 from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.workers import beside_threads
 from daskheat.fibers import Tensor
 
 SIDE, ENTRIES, CHUNKS = 1_000_000, 10_000_000, 16
@@ -70,10 +71,12 @@ def _counts(x: da.Array) -> np.ndarray:
     return np.array([block.compute().nnz for block in x.blocks.ravel()])
 
 
-def _ours(name: str, operation: str, x: da.Array, **rest: object) -> Contender:
-    def run() -> da.Array:
-        return OPERATIONS[operation](Tensor.from_array(x, ["M", "K"])).data.persist()
+def _run(operation: str, x: da.Array) -> da.Array:
+    return OPERATIONS[operation](Tensor.from_array(x, ["M", "K"])).data.persist()
 
+
+def _ours(name: str, operation: str, x: da.Array, **rest: object) -> Contender:
+    run = partial(_run, operation, x)
     entries = int(_counts(x).sum())
 
     def derived(figures: dict[str, float]) -> dict[str, float]:
@@ -92,10 +95,16 @@ def _beside_sparse(side: int, entries: int) -> Iterator[list[Contender]]:
     x = _matrix(side, entries, CHUNKS)
     whole = x.compute()
     targets = [Target("M entries/s", ">=", 2), Target("x stored", "<=", 5)]
-    yield [
-        *(_ours(name, name, x, targets=targets) for name in OPERATIONS),
-        Contender("COO.transpose", whole.transpose, peer=True),
-    ]
+    with ExitStack() as stack:
+        remote = [
+            stack.enter_context(beside_threads(partial(_run, name), [x], name))
+            for name in OPERATIONS
+        ]
+        yield [
+            *(_ours(name, name, x, targets=targets) for name in OPERATIONS),
+            Contender("COO.transpose", whole.transpose, peer=True),
+            *remote,
+        ]
 
 
 @contextmanager

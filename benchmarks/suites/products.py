@@ -14,7 +14,7 @@ import numpy as np
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
 from benchmarks.scalapack import RANKS, scalapack
-from benchmarks.workers import persist_on, running_on, worker_processes
+from benchmarks.workers import beside_threads, persist_on, running_on, worker_processes
 
 Shape = tuple[int, ...]
 
@@ -62,7 +62,10 @@ def _product(side: int, chunks: Sequence[Shape]) -> Iterator[list[Contender]]:
                 lambda: persist_on(client, dh.linalg.matmul(*remote))[0],
                 error,
                 context=partial(running_on, client),
-                targets=[Target("vs ScaLAPACK", ">=", 0.75)] if peers else [],
+                targets=[
+                    Target("vs numpy", ">=", 0.8, 1),
+                    *[Target("vs ScaLAPACK", ">=", 0.75)] * bool(peers),
+                ],
                 flops=flops,
             ),
             Contender("numpy", lambda: a @ b, flops=flops, peer=True),
@@ -77,16 +80,19 @@ def _product(side: int, chunks: Sequence[Shape]) -> Iterator[list[Contender]]:
 def _gram(shape: Shape, chunks: Shape) -> Iterator[list[Contender]]:
     x = da.random.default_rng(0).random(shape, chunks=chunks).persist()
     a, flops = x.compute(), shape[0] * shape[1] ** 2
-    yield [
-        Contender(
-            "daskheat",
-            lambda: dh.linalg.gram(x).persist(),
-            partial(_error, a.T @ a),
-            targets=[Target("vs numpy", ">=", 0.85)],
-            flops=flops,
-        ),
-        Contender("numpy", lambda: a.T @ a, flops=flops, peer=True),
-        Contender(
-            "dask", lambda: (x.T @ x).persist(), flops=flops, peer=True, slow=True, once=True
-        ),
-    ]
+    error = partial(_error, a.T @ a)
+    with beside_threads(lambda y: dh.linalg.gram(y).persist(), [x], metrics=error) as remote:
+        yield [
+            Contender(
+                "daskheat",
+                lambda: dh.linalg.gram(x).persist(),
+                error,
+                targets=[Target("vs numpy", ">=", 0.85)],
+                flops=flops,
+            ),
+            Contender("numpy", lambda: a.T @ a, flops=flops, peer=True),
+            Contender(
+                "dask", lambda: (x.T @ x).persist(), flops=flops, peer=True, slow=True, once=True
+            ),
+            remote,
+        ]

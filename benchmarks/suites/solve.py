@@ -17,6 +17,7 @@ from dask.utils import key_split
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.workers import beside_threads, copy_to, running_on, worker_processes
 
 SLOWDOWN_LIMIT = 2
 TASKS_LIMIT = 2
@@ -34,12 +35,12 @@ def jobs(options: Options) -> Iterator[Job]:
     """Yield one system, as it is and badly scaled; kept factors; an inverse, and a batch."""
     size, chunk, count = options.scaled(4_096, 512, 1_000_000)
     name, half = f"{size}x{size}", size // 2
-    yield Job(f"solve {name}, threads", partial(_one_system, size, chunk))
+    yield Job(f"solve {name}", partial(_one_system, size, chunk))
     yield Job(f"tasks of a {name} system", partial(_tasks, size, chunk))
     for kind in _KEPT:
-        yield Job(f"kept {kind} {name}, one more b, threads", partial(_kept, kind, size, chunk))
-    yield Job(f"inv {half}x{half}, threads", partial(_inverse, (half, half), (chunk, chunk)))
-    yield Job(f"inv of {count} 3x3, threads", partial(_inverse, (count, 3, 3), (count // 4, 3, 3)))
+        yield Job(f"kept {kind} {name}, one more b", partial(_kept, kind, size, chunk))
+    yield Job(f"inv {half}x{half}", partial(_inverse, (half, half), (chunk, chunk)))
+    yield Job(f"inv of {count} 3x3", partial(_inverse, (count, 3, 3), (count // 4, 3, 3)))
 
 
 def _persisted(shape: tuple[int, ...], chunks: tuple[int, ...]) -> da.Array:
@@ -60,21 +61,27 @@ def _one_system(size: int, chunk: int) -> Iterator[list[Contender]]:
     # Rows this far apart make the first attempt's multipliers underflow.
     scales = np.logspace(-200, 200, size)
     scaled = dask.persist(left * scales[:, None], right * scales, scheduler="threads")
-    contender = partial(
-        Contender, metrics=lambda x: _residual(a, b[:, None], x[:, None]), flops=2 * size**3 / 3
-    )
-    yield [
-        contender(
-            "daskheat",
-            lambda: dh.linalg.solve(left, right).compute(scheduler="threads"),
-            targets=[Target("vs numpy", ">=", 1 / SLOWDOWN_LIMIT)],
-        ),
-        contender(
-            "daskheat, second attempt",
-            lambda: dh.linalg.solve(*scaled).compute(scheduler="threads"),
-        ),
-        contender("numpy", lambda: np.linalg.solve(a, b), peer=True),
-    ]
+    options = {"metrics": lambda x: _residual(a, b[:, None], x[:, None]), "flops": 2 * size**3 / 3}
+    contender = partial(Contender, **options)
+    on_workers = partial(beside_threads, lambda *x: dh.linalg.solve(*x).compute(), **options)
+    with (
+        on_workers([left, right]) as first,
+        on_workers(scaled, "daskheat, second attempt") as second,
+    ):
+        yield [
+            contender(
+                "daskheat",
+                lambda: dh.linalg.solve(left, right).compute(scheduler="threads"),
+                targets=[Target("vs numpy", ">=", 1 / SLOWDOWN_LIMIT)],
+            ),
+            contender(
+                "daskheat, second attempt",
+                lambda: dh.linalg.solve(*scaled).compute(scheduler="threads"),
+            ),
+            contender("numpy", lambda: np.linalg.solve(a, b), peer=True),
+            first,
+            second,
+        ]
 
 
 def count_tasks(x: da.Array) -> dict[str, float]:
@@ -109,18 +116,39 @@ def _kept(kind: str, size: int, chunk: int) -> Iterator[list[Contender]]:
     our_factor, their_factor, their_solve = _KEPT[kind]
     ours, theirs = our_factor(left).persist(scheduler="threads"), their_factor(a)
     contender = partial(Contender, metrics=lambda x: _residual(a, b[:, None], x[:, None]))
-    yield [
-        contender("daskheat", lambda: ours.solve(right).compute(scheduler="threads")),
-        contender("scipy", lambda: their_solve(theirs, b, check_finite=False), peer=True),
-    ]
+    with worker_processes(2) as client:
+        far, side = copy_to(client, left), copy_to(client, right)
+        with client.as_current():
+            kept = our_factor(far).persist(scheduler=client)
+            kept.solve(side).compute(scheduler=client)
+        context = partial(running_on, client)
+        remote = contender(
+            "daskheat, processes", lambda: kept.solve(side).compute(), context=context
+        )
+        yield [
+            contender(
+                "daskheat",
+                lambda: ours.solve(right).compute(scheduler="threads"),
+                targets=[Target("vs scipy", ">=", 0.4, 1)] * (kind == "LU"),
+            ),
+            contender("scipy", lambda: their_solve(theirs, b, check_finite=False), peer=True),
+            remote,
+        ]
 
 
 @contextmanager
 def _inverse(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[list[Contender]]:
     x = _persisted(shape, chunks)
     a = x.compute(scheduler="threads")
-    contender = partial(Contender, metrics=partial(_residual, a, np.eye(shape[-1])))
-    yield [
-        contender("daskheat", lambda: dh.linalg.inv(x).compute(scheduler="threads")),
-        contender("numpy", lambda: np.linalg.inv(a), peer=True),
-    ]
+    residual = partial(_residual, a, np.eye(shape[-1]))
+    contender, floor = partial(Contender, metrics=residual), [Target("vs numpy", ">=", 1, 4)]
+    with beside_threads(lambda y: dh.linalg.inv(y).compute(), [x], metrics=residual) as remote:
+        yield [
+            contender(
+                "daskheat",
+                lambda: dh.linalg.inv(x).compute(scheduler="threads"),
+                targets=floor * (a.ndim > 2),
+            ),
+            contender("numpy", lambda: np.linalg.inv(a), peer=True),
+            remote,
+        ]

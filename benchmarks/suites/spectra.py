@@ -6,7 +6,7 @@ one for ``eigh``. scikit-learn checks nothing, and neither does "5 passes", whic
 daskheat without a tolerance.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from sklearn.utils.extmath import randomized_svd
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
-from benchmarks.workers import copy_to, running_on, worker_processes
+from benchmarks.workers import beside_threads, copy_to, running_on, worker_processes
 
 
 def jobs(options: Options) -> Iterator[Job]:
@@ -37,15 +37,6 @@ def _persisted(a: np.ndarray, chunks: Any) -> da.Array:
 
 
 @contextmanager
-def _on_processes(
-    x: da.Array, call: Callable[[da.Array], Any], error: Any, *targets: Target
-) -> Iterator[Contender]:
-    with worker_processes(2) as client:
-        remote, context = copy_to(client, x), partial(running_on, client)
-        yield Contender("daskheat, processes", lambda: call(remote), error, context, targets)
-
-
-@contextmanager
 def _leading(m: int, n: int) -> Iterator[list[Contender]]:
     rng, values = np.random.default_rng(0), 1 / np.sqrt(np.arange(1, n + 1))
     # A few copies of one orthogonal matrix, stacked, have orthogonal columns too.
@@ -59,7 +50,9 @@ def _leading(m: int, n: int) -> Iterator[list[Contender]]:
     def error(found: Any) -> dict[str, float]:
         return {"error": float(abs(np.sort(found[1])[::-1] / values[:20] - 1).max())}
 
-    with _on_processes(x, ours, error, Target("vs scikit-learn", ">=", 1, 2)) as remote:
+    with beside_threads(
+        ours, [x], metrics=error, targets=[Target("vs scikit-learn", ">=", 1, 2)]
+    ) as remote:
         floors = [Target("vs ARPACK", ">=", 1), Target("error", "<", 1e-10)]
         yield [
             Contender("daskheat, threads", partial(ours, x), error, targets=floors),
@@ -106,7 +99,9 @@ def _kernel(n: int) -> Iterator[list[Contender]]:
     def error(found: Any) -> dict[str, float]:
         return {"error": float(abs(found[0] - values).max() / values[-1])}
 
-    with _on_processes(x, ours, error, Target("vs eigsh", ">=", 0.7, 1.5)) as remote:
+    with beside_threads(
+        ours, [x], metrics=error, targets=[Target("vs eigsh", ">=", 0.7, 1.5)]
+    ) as remote:
         yield [
             Contender(
                 "daskheat, threads", partial(ours, x), error, targets=[Target("vs eigsh", ">=", 1)]
@@ -127,8 +122,12 @@ def _whole(n: int) -> Iterator[list[Contender]]:
         return {"residual": float(abs(a @ v - v * w).max() / abs(w).max())}
 
     floor = [Target("vs numpy", ">=", 0.9)]
-    yield [
-        Contender("daskheat", lambda: dask.persist(*dh.linalg.eigh(x)), error, targets=floor),
-        Contender("daskheat, k=20", lambda: dask.persist(*dh.linalg.eigh(x, k=20)), error),
-        Contender("numpy", lambda: np.linalg.eigh(a), error, peer=True),
-    ]
+    with beside_threads(
+        lambda y: dask.persist(*dh.linalg.eigh(y)), [x], metrics=error, once=True
+    ) as remote:
+        yield [
+            Contender("daskheat", lambda: dask.persist(*dh.linalg.eigh(x)), error, targets=floor),
+            Contender("daskheat, k=20", lambda: dask.persist(*dh.linalg.eigh(x, k=20)), error),
+            Contender("numpy", lambda: np.linalg.eigh(a), error, peer=True),
+            remote,
+        ]

@@ -1,4 +1,4 @@
-"""Reductions over windows of 256 in a persisted float64 signal, on threads.
+"""Reductions over windows of 256 in a persisted float64 signal.
 
 Times include building the graph and persisting the result. ``error`` is the largest difference
 from NumPy on the last windows, and ``extra MiB`` the traced peak beyond the result. ``dask``
@@ -17,6 +17,7 @@ import numpy as np
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
+from benchmarks.workers import beside_threads
 
 SIZE = 256
 OPS, STEP = ("mean", "std", "max"), 16
@@ -42,7 +43,8 @@ def _against_dask(chunk: int, op: str) -> Iterator[list[Contender]]:
         return getattr(view[::STEP], op)(-1).persist()
 
     ours = _ours("daskheat", x, op, STEP, targets=[Target("vs dask", ">=", 5)])
-    yield [ours, Contender("dask", by_view, peer=True, once=op == "std")]
+    with beside_threads(lambda y: dh.reduce_windows(y, op, 0, SIZE, STEP).persist(), [x]) as remote:
+        yield [ours, Contender("dask", by_view, peer=True, once=op == "std"), remote]
 
 
 @contextmanager

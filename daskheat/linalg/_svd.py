@@ -185,7 +185,7 @@ def svd(
     In the randomized method, a value's error is at most its residual, and about the residual's
     square over the gap to the values that were not found. A vector's error is the residual over
     that gap. ``tol`` may be as small as 16 epsilons. Single-precision data is multiplied in double
-    once a wanted value is below 1/256 of the largest. Digits are lost if all entries are subnormal.
+    once a wanted value is below 1/256 of the largest.
 
     Examples
     --------

@@ -277,3 +277,10 @@ def test_the_remedy_does_not_name_the_method_that_was_asked_for():
     with planning_for(2, 2**26), pytest.raises(MemoryError, match="a smaller k") as error:
         linalg.eigh(da.ones((4000, 4000)), k=1500, method="randomized")
     assert "randomized" not in str(error.value)
+
+
+@pytest.mark.parametrize("func", [linalg.svd, linalg.eigh])
+def test_products_that_underflow_are_refused(func):
+    a = with_eigenvalues(0.8 ** np.arange(200)) * 1e-318
+    with pytest.raises(np.linalg.LinAlgError, match="underflow"):
+        dask.compute(*func(a, k=3, method="randomized"))

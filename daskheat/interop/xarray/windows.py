@@ -15,6 +15,7 @@ from daskheat.interop.xarray.labels import (
     lazy_data,
     require_known,
     require_new,
+    unitless,
 )
 from daskheat.windows.mapping import map_windows as map_windows_by_axis
 from daskheat.windows.rolling.api import reduce_windows as reduce_windows_by_axis
@@ -194,7 +195,8 @@ def reduce_windows(
     geometry, cells = _geometry(array, windowed_dims(array, dim), size, step, label, cover=False)
     data = reduce_windows_by_axis(lazy_data(array), op, *geometry, ddof=ddof, q=q)
     coords = array.coords.to_dataset().isel(cells, missing_dims="ignore")
-    return labelled(data, array.dims, coords, array.name, array.attrs)
+    attrs = unitless(array) if op in ("var", "count") else array.attrs
+    return labelled(data, array.dims, coords, array.name, attrs)
 
 
 @keeps_kind

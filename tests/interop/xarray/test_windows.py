@@ -156,3 +156,9 @@ def test_from_zarr_and_back_with_a_lazy_coordinate(call, tmp_path):
     x.chunk(time=24, x=3).to_zarr(tmp_path / "in")
     call(xr.open_zarr(tmp_path / "in").v).to_zarr(tmp_path / "out")
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "out").v.compute(), call(x).compute())
+
+
+@pytest.mark.parametrize(("op", "keeps"), [("mean", True), ("var", False), ("count", False)])
+def test_a_statistic_in_other_units_drops_them(op, keeps):
+    x = xr.DataArray(np.arange(5.0), dims="t", attrs={"units": "K", "source": "buoy"})
+    assert set(x.heat.reduce_windows(op, "t", 2).attrs) == {"source", *["units"] * keeps}

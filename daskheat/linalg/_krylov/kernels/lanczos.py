@@ -83,7 +83,12 @@ class _Operator:
             peaks = [share.peak for share in shares] if self._is_squared else [abs(images).max()]
             peak = xp.stack(peaks).max()
             Place.of(()).require_finite("SVD" if self._is_squared else "eigh", xp.isfinite(peak))
-            self.scale = 1 / max(float(peak), float(np.finfo(self.dtype).tiny))
+            info = np.finfo(self.dtype)
+            if 0 < (peak := float(peak)) < float(info.tiny) * float(info.eps) ** 0.5:
+                raise np.linalg.LinAlgError(
+                    f"the products with a underflow {self.dtype}; scale a up, and the values down"
+                )
+            self.scale = 1 / max(peak, float(info.tiny))
         images *= self.scale
         if not xp.isfinite(images).all():
             raise np.linalg.LinAlgError(

@@ -11,7 +11,7 @@ from daskheat.backends.compiler import compiled, step
 _LANES = 64
 # Between this size and its inverse, no product of an entry and an unknown overflows or underflows.
 _MODERATE = {"float64": 1e100, "float32": 1e15}
-# Up to this condition number, the computed inverse of a tiny matrix is sure to be near the true one.
+# Up to this condition number, the computed inverse of a tiny matrix is near the true one.
 _TRUSTED_CONDITION = 2.0**32
 
 

@@ -113,7 +113,7 @@ def reduce_block(
     # The longest step goes first, and leaves the least for the others.
     axes = sorted(windowed_axes(geometry), key=lambda axis: -geometry[axis][1])
     final = stage.dtype is not None and core is None and len(axes) == 1
-    # Along one axis, a compiled loop reads the chunks where they lie, and needs no memory for slabs.
+    # Along one axis, a compiled loop reads the chunks where they lie, and copies no slabs.
     in_place = stage.direct and len(counts) == 1 and on_host(block)
     with np.errstate(all="ignore"), nullcontext() if in_place else reusing_slabs():
         cells = backend(block).slab(_DIRECT_SLAB if stage.direct else _HOST_SLAB, _DEVICE_SLAB)

@@ -19,7 +19,7 @@ OPERATIONS = {
     "qr-panel qr-update qr-form-q qr-q qr-r": dh.linalg.qr,
     "qr-panel qr-tree": lambda x: dh.linalg.qr(da.tile(x[:, :16], (8, 1)), "r"),
     "qr-apply-qh lstsq-svd lstsq-solve": lambda x: dh.linalg.lstsq(x, x[:, :3]),
-    "qr-panel svd-stack qr-apply-q": dh.linalg.svd,
+    "qr-panel svd-stack qr-apply-q": lambda x: dh.linalg.svd(x[:, 1:]),
     "lu-panel lu-condition solve-substitute": lambda x: dh.linalg.solve(x, x),
     "lu-panel det-product": dh.linalg.slogdet,
     "cholesky": lambda x: dh.linalg.cholesky(x @ x.T),

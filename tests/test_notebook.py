@@ -21,7 +21,7 @@ METHODS = {
     for module in (dh, dh.fft, dh.linalg)
     for name in module.__all__
     if inspect.isfunction(function := getattr(module, name))
-    and {"x", "a", "w"} & set(inspect.signature(function).parameters)
+    and {"x", "a", "A", "w"} & set(inspect.signature(function).parameters)
 }
 
 

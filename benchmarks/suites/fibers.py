@@ -12,7 +12,8 @@ import math
 import tracemalloc
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -95,9 +96,9 @@ def _beside_sparse(side: int, entries: int) -> Iterator[list[Contender]]:
     x = _matrix(side, entries, CHUNKS)
     whole = x.compute()
     targets = [Target("M entries/s", ">=", 2), Target("x stored", "<=", 5)]
-    with ExitStack() as stack:
+    with beside_threads(lambda y, name: _run(name, y), [x]) as shared:
         remote = [
-            stack.enter_context(beside_threads(partial(_run, name), [x], name))
+            replace(shared, name=f"{name}, processes", run=partial(shared.run, name))
             for name in OPERATIONS
         ]
         yield [

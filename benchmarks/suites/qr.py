@@ -9,7 +9,7 @@ whole rows beforehand, and one BLAS thread a task.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,13 @@ from threadpoolctl import threadpool_limits
 
 import daskheat as dh
 from benchmarks.harness import Contender, Job, Options, Target
-from benchmarks.workers import persist_on, running_on, traffic_meter, worker_processes
+from benchmarks.workers import (
+    beside_threads,
+    persist_on,
+    running_on,
+    traffic_meter,
+    worker_processes,
+)
 
 Shape = tuple[int, ...]
 
@@ -80,6 +86,7 @@ def _on_threads(
         peer("torch", lambda: _wanted(torch.linalg.qr(tensor, mode), mode)),
         peer("numpy", lambda: _wanted(np.linalg.qr(a, mode), mode), slow=True, once=True),
     ]
+    hard = None
     if mode == "r" and shape[0] > shape[1]:
         # R alone has a shortcut that random matrices always pass. These two do not.
         for exponent in (4, 12):
@@ -100,10 +107,12 @@ def _on_threads(
         )
     (side,) = options.scaled(3_072)
     left, right = np.random.default_rng(0).standard_normal((2, side, side))
-    yield [
-        *contenders,
-        Contender("matmul", lambda: left @ right, flops=2 * side**3, yardstick=True),
-    ]
+    contenders.append(Contender("matmul", lambda: left @ right, flops=2 * side**3, yardstick=True))
+    with ExitStack() as stack:
+        if hard is not None and not options.small:
+            factor, name = lambda y: dh.linalg.qr(y, "r").persist(), "daskheat, condition 1e12"
+            contenders.append(stack.enter_context(beside_threads(factor, [lazy], name)))
+        yield contenders
 
 
 @contextmanager

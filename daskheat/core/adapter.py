@@ -38,7 +38,7 @@ from daskheat.core.tokens import tokenize
 
 __all__ = ["Array", "List", "TaskRef", "funcname", "is_dask_collection", "map_blocks"]
 __all__ += ["concatenate", "normalize_chunks", "slices_from_chunks", "stack", "tokenize"]
-__all__ += ["blockwise", "broadcast_to", "reduction"]
+__all__ += ["blockwise", "broadcast_to", "meta_from_array", "reduction"]
 
 #: Turns a classic array into the kind that the user gave.
 Kind = Callable[[Array], Any]

@@ -12,7 +12,7 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.reductions import reduce_block
-from daskheat.core.adapter import Array, meta_like, reduction, with_meta
+from daskheat.core.adapter import Array, meta_from_array, meta_like, reduction, with_meta
 from daskheat.core.arguments import as_axis, as_dense, as_real
 from daskheat.core.kinds import keeps_kind
 from daskheat.linalg._matrix.operands import in_double, in_precision, working_dtype
@@ -90,7 +90,7 @@ def vector_norm(x: Array, ord: Any, axes: Sequence[int], keepdims: bool) -> Arra
     found = reduction(
         x, first, last, tuple(axes), keepdims, dtype, combine=later, name="norm", meta=meta
     )
-    return with_meta(found, namespace(meta).zeros((0,) * found.ndim, dtype))
+    return with_meta(found, meta_from_array(meta, found.ndim))
 
 
 @np.errstate(divide="ignore")

@@ -25,7 +25,7 @@ def test_help_is_that_of_the_function(name):
     function = next(getattr(x, name) for x in (dh.fft, dh, dh.linalg) if hasattr(x, name))
     assert method.__doc__ == function.__doc__
     parameters = inspect.signature(function).parameters.values()
-    expected = [parameter for parameter in parameters if parameter.name not in (*"xaAw",)]
+    expected = [parameter for parameter in parameters if parameter.name not in ("x", "a", "A", "w")]
     assert list(inspect.signature(method).parameters.values()) == expected
 
 

@@ -102,7 +102,7 @@ def test_a_long_window_keeps_its_digits_where_a_spike_is_the_anchor(lanes):
     np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-11)
 
 
-@pytest.mark.parametrize(("op", "tasks"), [("std", 4), ("median", 2)])
+@pytest.mark.parametrize(("op", "tasks"), [("std", 2), ("median", 2)])
 def test_short_chunks_take_few_compiled_tasks(op, tasks, monkeypatch):
     x, summaries = (
         da.ones((100, 180, 360), chunks=(10, -1, -1), dtype="f"),

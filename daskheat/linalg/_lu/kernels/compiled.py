@@ -122,7 +122,7 @@ def solve_tiny(error: float, a: np.ndarray, b: np.ndarray | None = None) -> tupl
     condition = min(_TRUSTED_CONDITION, 1 / (16 * float(np.finfo(a.dtype).eps)))
     limits = error, condition, _MODERATE[a.dtype.name]
     # Chunks may be read-only. With read-only views of all, numba compiles only once.
-    a, b = (np.broadcast_to(np.require(z, requirements="CA"), z.shape) for z in (a, b))
+    a, b = (np.broadcast_to(np.require(z, requirements=["C", "A"]), z.shape) for z in (a, b))
     _solver(a.dtype.name)(a, b, x, doubtful, both, np.empty((3, _LANES)), limits)
     return x, doubtful
 

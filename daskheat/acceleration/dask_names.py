@@ -18,7 +18,7 @@ from daskheat.acceleration.routing import LeftToDask
 from daskheat.backends.chunks import on_device
 from daskheat.core.adapter import Array, reduce_axes
 from daskheat.core.kinds import as_array, is_array, keeps_kind
-from daskheat.linalg._matrix.operands import adjoint, in_double, working_dtype
+from daskheat.linalg._matrix.operands import adjoint, cast_to_double, working_dtype
 from daskheat.linalg._sparse.matrix import has_sparse_chunks
 
 _AS_FAST = "it does a job of this size as fast"
@@ -118,7 +118,7 @@ def solve(a: Any, b: Any, sym_pos: Any = None, assume_a: str = "gen") -> Array:
     if is_small and _is_small_substitution(a, b):
         raise LeftToDask(_AS_FAST)
     # In single precision, daskheat would refuse many matrices that SciPy solves with.
-    wide = in_double(a)
+    wide = cast_to_double(a)
     x = linalg.solve(wide, b) if assume_a == "gen" else linalg.cholesky_factor(wide).solve(b)
     return x.astype(_scipys_dtype(a, b))
 
@@ -128,7 +128,7 @@ def inv(a: Any) -> Array:
     """Stand in for ``da.linalg.inv``, whose result is in double precision."""
     if _is_one_call(a := _as_matrix(a)) and a.size <= _FEW_CELLS:
         raise LeftToDask(_AS_FAST)
-    return linalg.inv(in_double(a))
+    return linalg.inv(cast_to_double(a))
 
 
 def _is_small_substitution(a: Array, b: Array) -> bool:
@@ -157,7 +157,7 @@ def cholesky(a: Any, lower: bool = False) -> Array:
     if _is_small_cholesky(a := _as_matrix(a)):
         raise LeftToDask(_AS_FAST)
     # Dask factors a chunk in double precision, so it takes matrices that single would refuse.
-    factor = linalg.cholesky(in_double(a)).astype(working_dtype(a))
+    factor = linalg.cholesky(cast_to_double(a)).astype(working_dtype(a))
     return factor if lower else adjoint(factor)
 
 

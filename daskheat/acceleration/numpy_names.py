@@ -17,7 +17,7 @@ from daskheat.core.kinds import is_lazy, keeps_kind
 from daskheat.core.rechunk import empty_array
 from daskheat.linalg import _norm
 from daskheat.linalg._matrix.completion import completed
-from daskheat.linalg._matrix.operands import in_double, in_precision, working_dtype
+from daskheat.linalg._matrix.operands import cast_to_double, in_precision, working_dtype
 from daskheat.windows.convolution.api import convolve as convolve_with_kernel
 
 # NumPy's named tuples have no public names.
@@ -33,7 +33,7 @@ def _in_double(func: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> A
     In single precision, many matrices that NumPy takes would be singular, or not definite.
     """
     a = as_dense(a, "a")
-    found, dtype = func(in_double(a), *args, **kwargs), working_dtype(a)
+    found, dtype = func(cast_to_double(a), *args, **kwargs), working_dtype(a)
     if isinstance(found, Array):
         return in_precision(found, dtype)
     return [in_precision(x, dtype) for x in found]
@@ -42,7 +42,7 @@ def _in_double(func: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> A
 def solve(a: Any, b: Any) -> Array:
     """Solve in double precision, as `_in_double` does."""
     a, b = as_dense(a, "a"), as_dense(b, "b")
-    return linalg.solve(in_double(a), b).astype(working_dtype(a, b))
+    return linalg.solve(cast_to_double(a), b).astype(working_dtype(a, b))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:

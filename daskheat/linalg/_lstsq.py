@@ -6,7 +6,6 @@ Computations, 4th edition, sections 5.3 and 5.5). The drivers differ in how they
 """
 
 import math
-from numbers import Real
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.reductions import squared_norms
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, block_of, inline, meta_like, reduce_axes
-from daskheat.core.arguments import as_dense, require_known_chunks, require_same_device
+from daskheat.core.arguments import as_dense, as_real, require_known_chunks, require_same_device
 from daskheat.core.graph import Graph
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import rechunk_exactly
@@ -108,9 +107,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, ...]:
         raise np.linalg.LinAlgError(
             f"b must be a vector or matrix with a's {a.shape[0]} rows, got shape {b.shape}"
         )
-    if rcond is not None and (isinstance(rcond, bool) or not isinstance(rcond, Real)):
-        raise TypeError(f"rcond must be a real number or None, got {rcond!r}")
-    rcond = None if rcond is None else float(rcond)
+    rcond = None if rcond is None else as_real(rcond, "rcond")
     columns = b[:, None] if b.ndim == 1 else b
     require_known_chunks(a, "a", [1])
     require_known_chunks(columns, "b", [1])
@@ -287,8 +284,10 @@ def _find_rank(r: Chunk, s: Chunk, longer_side: int, rcond: float | None) -> _So
         rcond = eps * longer_side
     elif not 0 < rcond < 1:
         rcond = eps / 2  # as in LAPACK's gelsd
+    # BLAS multiplies by the reciprocals of the diagonal, which overflow for subnormal entries.
+    is_invertible = (abs(r.diagonal()) >= float(np.finfo(np.float64).tiny)).all()
     # Both facts come in one number, so that the host waits for a GPU only once.
-    rank, nonsingular = divmod(int(2 * (s > rcond * s[:1]).sum() + (r.diagonal() != 0).all()), 2)
+    rank, nonsingular = divmod(int(2 * (s > rcond * s[:1]).sum() + is_invertible), 2)
     if rank == len(r) and nonsingular:
         return _Solver(r, s, rank, None)
     u, _, vh = backend(r).svd(r, compute_uv=True)

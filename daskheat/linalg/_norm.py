@@ -15,7 +15,7 @@ from daskheat.backends.reductions import reduce_block
 from daskheat.core.adapter import Array, meta_from_array, meta_like, reduction, with_meta
 from daskheat.core.arguments import as_axis, as_dense, as_real
 from daskheat.core.kinds import keeps_kind
-from daskheat.linalg._matrix.operands import in_double, in_precision, working_dtype
+from daskheat.linalg._matrix.operands import cast_to_double, in_precision, working_dtype
 from daskheat.linalg._svd import svdvals
 
 #: The order of the norm of the singular values that gives each of these matrix norms.
@@ -61,7 +61,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         return vector_norm(x, ord, axes, keepdims)
     if ord in _SPECTRAL_ORDERS:
         others = [each for each in range(x.ndim) if each not in axes]
-        s = svdvals(in_double(x).transpose(*others, *axes))
+        s = svdvals(cast_to_double(x).transpose(*others, *axes))
         found = vector_norm(s, _SPECTRAL_ORDERS[ord], [len(others)], False)
         found = in_precision(found, working_dtype(x))
         index = tuple(None if each in axes else slice(None) for each in range(x.ndim))

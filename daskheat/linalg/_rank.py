@@ -15,7 +15,7 @@ from daskheat.core.kinds import keeps_kind
 from daskheat.core.rechunk import empty_array, without_empty_chunks
 from daskheat.linalg._lu.api import inverse_or_nan
 from daskheat.linalg._matmul import matmul
-from daskheat.linalg._matrix.operands import as_matrices, as_square, in_double, working_dtype
+from daskheat.linalg._matrix.operands import as_matrices, as_square, cast_to_double, working_dtype
 from daskheat.linalg._norm import norm, vector_norm
 from daskheat.linalg._svd import svd
 
@@ -36,7 +36,7 @@ _NOT_GIVEN: Any = _NotGiven()
 
 
 def _operand(a: Array) -> Array:
-    return in_double(without_empty_chunks(a))
+    return cast_to_double(without_empty_chunks(a))
 
 
 def _as_tolerance(value: Any, name: str, s: Array) -> Array | float:

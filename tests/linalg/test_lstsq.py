@@ -144,3 +144,9 @@ def test_many_columns_of_a_tall_problem_are_projected_in_one_pass(dtype, device)
     squares = (abs(b - a @ expected) ** 2).sum(axis=0)
     np.testing.assert_allclose(residuals, squares, rtol=20 * np.finfo(dtype).eps)
     assert rank == 2
+
+
+def test_subnormal_entries():
+    a, b = random_data((120, 4)), random_data((120, 5), seed=1)
+    x = dh.linalg.lstsq(a * 1e-310, b * 1e-310)[0]
+    np.testing.assert_allclose(x.compute(), np.linalg.lstsq(a, b)[0], atol=1e-12)

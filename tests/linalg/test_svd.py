@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskheat as dh
+from daskheat.linalg._qr.kernels import tsqr
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import budgets, chunk_size, roundoff, shapes, with_condition
+from tests.support.spies import calls_to
 from tests.support.strategies import DTYPES, chunkings, random_data, seeds
 
 
@@ -102,3 +104,10 @@ def test_nan_raises_when_computed(device):
 def test_bad_arguments(options, words):
     with pytest.raises(ValueError, match=words):
         dh.linalg.svd(np.ones((5, 2)), **options)
+
+
+@pytest.mark.parametrize(("condition", "is_sketched"), [(1.2, False), (1e6, True)])
+def test_a_well_conditioned_tile_takes_one_pass(condition, is_sketched, monkeypatch):
+    a, sketches = with_condition((2000, 16), condition), calls_to(monkeypatch, tsqr, "sketched_qr")
+    assert_is_svd(a, *da.compute(*dh.linalg.svd(a)))
+    assert bool(sketches) == is_sketched

@@ -94,7 +94,7 @@ def in_precision(x: Array, dtype: np.dtype) -> Array:
     return x.astype(dtype if x.dtype.kind == "c" else np.finfo(dtype).dtype)
 
 
-def in_double(x: Array) -> Array:
+def cast_to_double(x: Array) -> Array:
     """Return ``x`` in double precision, if `working_dtype` supports it."""
     return x.astype(np.result_type(working_dtype(x), np.float64))
 

@@ -148,7 +148,8 @@ def solve_triangular(a: Any, b: Any, lower: bool = False) -> Array:
 
 def _is_small_cholesky(a: Array) -> bool:
     is_tiny = a.npartitions <= _FEW_CHUNKS**2 and a.size <= _FEW_CELLS // 8
-    return _is_one_call(a) or (is_tiny and _has_square_chunks(a))
+    # Older versions of Dask forget a conjugate between complex chunks.
+    return _is_one_call(a) or (is_tiny and a.dtype.kind != "c" and _has_square_chunks(a))
 
 
 @keeps_kind

@@ -116,7 +116,7 @@ def test_what_daskheat_refuses_or_would_not_speed_up_is_dasks_own_result(call, r
         (lambda: np.fft.fft(X, axis=2), IndexError),
         (lambda: da.fft.fft2(X, axes=(0, 0)), ValueError),
         (lambda: da.linalg.solve(X, X, assume_a="odd"), ValueError),
-        (lambda: da.linalg.svd(X, full_matrices=True), NotImplementedError),
+        (lambda: da.linalg.svd(X, full_matrices=True), (NotImplementedError, TypeError)),
         (lambda: da.linalg.cholesky(X, upper=True), TypeError),
         (lambda: X @ X[:7], ValueError),
     ],

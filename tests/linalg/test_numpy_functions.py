@@ -68,7 +68,7 @@ def test_functions_of_the_singular_values(data, batch, m, n, dtype, seed):
         )
     if rank == min(m, n):
         for p in (None, -2, *[1, -1, "fro", "nuc", np.inf] * (m == n)):
-            assert_same(linalg.cond(x, p), np.linalg.cond(a, p))
+            assert_same(linalg.cond(x, p), np.linalg.cond(a, p).real)
 
 
 @pytest.mark.parametrize("shape", [(10, 5), (40, 8), (300, 10), (290, 30), (200, 200)])

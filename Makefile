@@ -24,7 +24,9 @@ PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/python -m pyt
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)") $(ARGS)
 
-test: lint docs $(REPLAY)
+# Each of the three steps before the tests uses one core.
+test: $(VENV)/dev.stamp
+	@$(MAKE) --no-print-directory --jobs 2 lint docs $(REPLAY)
 	$(PYTEST) $(ARGS)
 
 # About a minute: one case of each test, without those marked slow.

@@ -17,7 +17,7 @@ CHECK_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exi
 # CuPy's own code counts launches and checks the stand-in, with no GPU. It has no macOS build.
 REPLAY := $(if $(filter Linux,$(shell uname -s)),$(VENV)/cupy.stamp)
 # Idle threads of OpenBLAS and OpenMP would spin, and take the core of the other test process.
-PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
+PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
 
 .PHONY: demo test quick test-oldest test-upstream lint format docs bench gpu gpu-report
 

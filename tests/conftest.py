@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import zlib
 from collections import Counter, defaultdict
 
@@ -27,6 +28,23 @@ settings.load_profile("daskheat")
 # One test in this many runs on threads, as users' code does. The others run synchronously, which
 # is faster on tiny tasks.
 THREADED_ONE_IN = 6
+# A spawned worker process takes seconds to import these, so workers are forked from a server.
+PRELOADED = ["dask.array", "dask.sizeof", "distributed", "distributed.http.worker.prometheus"]
+PRELOADED += ["distributed.dashboard.worker", "pandas", "scipy.fft", "scipy.linalg", "xarray"]
+
+
+def pytest_configure():
+    from distributed.utils import get_mp_context
+
+    dask.config.set(
+        {
+            "distributed.worker.multiprocessing-method": "forkserver",
+            "distributed.worker.profile.enabled": False,
+        }
+    )
+    # At its first call, this sets a shorter list of its own.
+    get_mp_context()
+    multiprocessing.set_forkserver_preload(PRELOADED)
 
 
 def pytest_addoption(parser):
@@ -52,7 +70,10 @@ def _quick_cases(cases):
     return cases
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    # Even idle workers cost a tenth of a core each, so they are started as late as can be.
+    items.sort(key=lambda item: "client" in getattr(item, "fixturenames", ()))
     if config.getoption("quick"):
         tests = defaultdict(list)
         for item in items:
@@ -63,9 +84,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    """Spare each later garbage collection a scan of all the imported libraries."""
+    """Spare each later garbage collection a scan of all the imported libraries, and make fewer."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -90,16 +112,16 @@ def client():
     """Two single-threaded worker processes; the scheduler only of tests that ask for them."""
     from distributed import Client, LocalCluster
 
-    with (
-        LocalCluster(
+    # These are spawned, as users' workers are.
+    with dask.config.set({"distributed.worker.multiprocessing-method": "spawn"}):
+        cluster = LocalCluster(
             n_workers=2,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as connected,
-    ):
+        )
+    with cluster, Client(cluster, set_as_default=False) as connected:
         yield connected
 
 

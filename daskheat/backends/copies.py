@@ -5,15 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
+from daskheat.backends.pages import FEWEST_BYTES, new_block
 from daskheat.indexing.pieces import Index
 
 #: ``(source, target)`` for each chunk that a task reads.
 Placements = Sequence[tuple[Index, Index]]
 
 
+def copy_of(chunk: Chunk) -> Chunk:
+    """Return a copy with the same order of axes in memory."""
+    if type(chunk) is not np.ndarray or chunk.nbytes < FEWEST_BYTES:
+        return chunk.copy(order="K")
+    axes = sorted(range(chunk.ndim), key=lambda axis: -abs(chunk.strides[axis]))
+    block = new_block(chunk, [chunk.shape[axis] for axis in axes]).transpose(np.argsort(axes))
+    block[...] = chunk
+    return block
+
+
 def take(chunk: Chunk, source: Index) -> Chunk:
     """Copy a piece out of ``chunk``; a view would keep all of it alive."""
-    return chunk[source].copy(order="K")
+    return copy_of(chunk[source])
 
 
 def paste(block: Chunk, placements: Placements, chunks: Sequence[Chunk]) -> Chunk:

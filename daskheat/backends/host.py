@@ -9,6 +9,7 @@ import numpy as np
 from daskheat.backends.chunks import adjoint
 from daskheat.backends.lapack import blas, is_column_major, lapack
 from daskheat.backends.lapack import integer_dtype as integer_dtype
+from daskheat.backends.pages import new_block
 from daskheat.backends.sparse.products import on_cpu
 from daskheat.backends.spectra import eigh as eigh
 from daskheat.backends.spectra import svd as svd
@@ -65,7 +66,7 @@ def scale(stack: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 def _copy(matrix: np.ndarray) -> np.ndarray:
-    return copy_into(np.empty(matrix.shape, matrix.dtype, order="F"), matrix)
+    return copy_into(new_block(matrix, matrix.shape, order="F"), matrix)
 
 
 def _readable(matrix: np.ndarray) -> np.ndarray:
@@ -104,7 +105,7 @@ def _gemm(alpha: float, a: Any, b: Any, beta: float, c: np.ndarray, adjoin_a: bo
 
 
 def product(a: np.ndarray, b: np.ndarray, *, adjoin_a: bool = False) -> np.ndarray:
-    result = np.empty((a.shape[1 if adjoin_a else 0], b.shape[1]), a.dtype, order="F")
+    result = new_block(a, (a.shape[1 if adjoin_a else 0], b.shape[1]), order="F")
     return _gemm(1.0, a, b, 0.0, result, adjoin_a)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.pages import new_block
 from daskheat.backends.reductions import reduce_along
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, List, TaskRef, block_of, meta_like
@@ -54,7 +55,7 @@ def _clear_constant_cells(results: Chunk, design: Chunk, coef: Chunk) -> None:
 @reusing_slabs()
 def _less_product(block: Chunk, axis: int, design: Chunk, coef: Chunk, dtype: np.dtype) -> Chunk:
     xp = namespace(block)
-    out, design = xp.empty(block.shape, dtype), xp.asarray(design).astype(float)
+    out, design = new_block(block, block.shape, dtype), xp.asarray(design).astype(float)
     rows, results = _on_axis(block, axis), _on_axis(out, axis)
     height = backend(block).slab(_SLAB_CELLS * len(rows) // max(1, block.size), len(rows))
     for run in spans(cut_evenly(len(rows), height)):
@@ -139,7 +140,7 @@ def _less_means(
     runs: Sequence[range],
     means: Sequence[Chunk],
 ) -> Chunk:
-    out = namespace(block).empty(block.shape, dtype)
+    out = new_block(block, block.shape, dtype)
     rows, results = _on_axis(block, axis), _on_axis(out, axis)
     results[np.flatnonzero(codes < 0)] = np.nan
     for groups, table in zip(runs, means, strict=True):

@@ -14,6 +14,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.pages import new_block
 from daskheat.core.adapter import (
     Array,
     TaskRef,
@@ -319,7 +320,7 @@ def _centre_tile(k: int, tile: Region, mean: Region, factor: Region) -> Chunk:
     is_single = np.finfo(tile.dtype).bits < 64
     if k > 1 and is_single and _has_dominant_mode(k, tile, offsets, factors):
         tile = tile.astype(np.result_type(tile.dtype, float))
-    result = xp.empty(tile.shape, tile.dtype)
+    result = new_block(tile.like, tile.shape, tile.dtype)
     height = ops.slab(max(1, _SLAB_CELLS // n), m)
     for rows in tile.steps(0, height, height):
         slab = xp.subtract(tile.read(rows), offsets, out=result[rows.start : rows.stop])

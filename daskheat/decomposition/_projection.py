@@ -8,6 +8,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace
+from daskheat.backends.pages import new_block
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, inline, meta_like
 from daskheat.core.graph import Graph, pausing_gc
@@ -32,7 +33,7 @@ def project_rows(tile: Region, components: Chunk) -> Chunk:
     """Return ``tile @ componentsᴴ``, reading a slab at a time."""
     m, n = tile.shape
     right = adjoint(components)
-    scores = namespace(right).empty((m, len(components)), tile.dtype)
+    scores = new_block(right, (m, len(components)), tile.dtype)
     height = backend(right).slab(max(_FEWEST_ROWS, _SLAB_CELLS // n), m)
     for rows in tile.steps(0, height, height) if m else ():
         scores[rows.start : rows.stop] = tile.read(rows) @ right

@@ -7,6 +7,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements, paste
 from daskheat.backends.fourier import fft_library
+from daskheat.backends.pages import new_block
 from daskheat.fft._plan import Step
 
 
@@ -19,10 +20,10 @@ def transform(
     chunks: Sequence[Chunk],
 ) -> Chunk:
     """Join the pieces into a block of this ``shape`` and ``dtype``, and take the ``steps``."""
-    xp, fft = namespace(chunks[0]), fft_library(chunks[0])
+    fft = fft_library(chunks[0])
     require_dense_chunk(chunks[0])
     if is_own := len(chunks) > 1 or chunks[0].dtype != dtype:
-        block = paste(xp.empty(shape, dtype), placements, chunks)
+        block = paste(new_block(chunks[0], shape, dtype), placements, chunks)
     else:
         block = chunks[0][placements[0][0]]
     for name, axis, length in steps:
@@ -39,7 +40,7 @@ def assemble(
 ) -> Chunk:
     """Return a block of pieces, of which those that are mirrored are conjugated."""
     xp = namespace(chunks[0])
-    block = xp.empty(shape, chunks[0].dtype)
+    block = new_block(chunks[0], shape)
     for conjugates, (source, target), chunk in zip(is_mirrored, placements, chunks, strict=True):
         if conjugates:
             xp.conjugate(chunk[source], out=block[target])

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
+from daskheat.backends.copies import copy_of
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.arguments import require_known_chunks, require_same_device
@@ -272,7 +273,7 @@ def _steps(region: Region, side: int, copies: bool) -> list[range]:
 @np.errstate(all="ignore")
 def add_product(so_far: Chunk | None, a: Region, b: Region) -> Chunk:
     """Return ``so_far + a @ b``."""
-    tile = None if so_far is None else so_far.copy()
+    tile = None if so_far is None else copy_of(so_far)
     in_place = a.dtype.char in "fdFD" and min(a.shape[0], b.shape[1]) > _THIN
     # The steps follow the larger operand's chunks, so that only the smaller one is copied.
     longer = a.transposed() if a.shape[0] > b.shape[1] else b

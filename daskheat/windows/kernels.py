@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
-from daskheat.backends.copies import Placements, paste
+from daskheat.backends.copies import Placements, copy_of, paste
+from daskheat.backends.pages import new_block
 
 
 def window_view(chunk: Chunk, widths: Sequence[int], axes: Sequence[int]) -> Chunk:
@@ -36,10 +37,10 @@ def gather_extent(placements: Placements, chunks: Sequence[Chunk]) -> Chunk:
         length if cut.stop is None else cut.stop
         for cut, length in zip(target, last.shape, strict=True)
     ]
-    return paste(namespace(chunks[0]).empty(shape, dtype=last.dtype), placements, chunks)
+    return paste(new_block(chunks[0], shape, last.dtype), placements, chunks)
 
 
 def join_block(placements: Placements, chunks: Sequence[Chunk]) -> Chunk:
     """Return the box that the pieces span, as a new block."""
     block = gather_extent(placements, chunks)
-    return block.copy() if len(chunks) == 1 else block
+    return copy_of(block) if len(chunks) == 1 else block

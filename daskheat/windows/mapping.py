@@ -6,8 +6,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.chunks import Chunk
 from daskheat.backends.copies import Placements
+from daskheat.backends.pages import new_block
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
@@ -134,7 +135,7 @@ def _map_block(
     """Return ``func`` of each window in the pieces, as a block ``(*other axes, *out_shape)``."""
     extent = gather_extent(placements, chunks)
     counts = [along[-1].target.stop for along in outer_runs(extent, runs, plan)]
-    block = namespace(extent).empty((*counts, *plan.out_shape), dtype=plan.dtype)
+    block = new_block(extent, (*counts, *plan.out_shape), plan.dtype)
     for box, results in map_batches(func, extent, runs, plan):
         block[tuple(run.target for run in box)] = results
     return block

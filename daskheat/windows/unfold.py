@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.chunks import Chunk
 from daskheat.backends.copies import Placements
+from daskheat.backends.pages import new_block
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.arguments import as_dense
 from daskheat.core.graph import Graph
@@ -127,7 +128,7 @@ def _unfold_block(
     shape = list(extent.shape)
     for axis, along in zip(axes, runs, strict=True):
         shape[axis] = along[-1].target.stop
-    block = namespace(extent).empty((*shape, *widths), dtype=extent.dtype)
+    block = new_block(extent, (*shape, *widths))
     every = window_view(extent, widths, axes)
     for combination in product(*runs):
         source, target = [slice(None)] * extent.ndim, [slice(None)] * extent.ndim

@@ -8,6 +8,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, conjugate, namespace
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.pages import new_block
 from daskheat.backends.reductions import reduce_along
 from daskheat.backends.sparse.csr import Csr
 from daskheat.backends.sparse.products import Grid
@@ -209,7 +210,7 @@ def direction(progress: Progress, inverse: Chunk, at: Iterate, p: Chunk | None) 
     if p is None:
         return inverse * at.r
     xp, beta = namespace(p), progress.beta[:, None]
-    found = xp.empty_like(p)
+    found = new_block(p, p.shape)
     for cut in _slabs(p):
         part = xp.multiply(inverse[cut], at.r[:, cut], out=found[:, cut])
         part += beta * p[:, cut]
@@ -241,7 +242,7 @@ def step_length(progress: Progress, *dots: Chunk) -> Chunk:
 def step(alpha: Chunk, inverse: Chunk, at: Iterate, p: Chunk, image: Image) -> Iterate:
     """Return ``x + alpha p`` and ``r - alpha q``."""
     xp, alpha = namespace(p), alpha[:, None]
-    x, r, dots = xp.empty_like(p), xp.empty_like(p), xp.zeros((2, len(p)))
+    x, r, dots = new_block(p, p.shape), new_block(p, p.shape), xp.zeros((2, len(p)))
     for cut in _slabs(p):
         part = xp.multiply(alpha, p[:, cut], out=x[:, cut])
         part += at.x[:, cut]

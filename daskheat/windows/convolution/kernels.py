@@ -14,6 +14,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host
 from daskheat.backends.fourier import fast_length, fft_library
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.pages import new_block
 from daskheat.windows.convolution.plan import FFT_COST, Pass
 from daskheat.windows.kernels import window_view
 from daskheat.windows.plan.slabs import cells_under, slabs_of
@@ -122,7 +123,7 @@ def convolve_block(block: Chunk, passes: Sequence[Pass], work: np.dtype, dtype: 
     """Return the sums of a block's whole windows, worked out in the dtype ``work``."""
     sizes = np.broadcast_shapes(*(x.weights.shape for x in passes))
     counts = [max(0, n - size + 1) for n, size in zip(block.shape, sizes, strict=True)]
-    out, geometry = namespace(block).empty(tuple(counts), dtype), [(size, 1) for size in sizes]
+    out, geometry = new_block(block, counts, dtype), [(size, 1) for size in sizes]
     transforms = [_Transform(x.weights) if x.by_fft else None for x in passes]
     for slab in slabs_of(counts, geometry, backend(block).slab(_HOST_SLAB, _DEVICE_SLAB)):
         read = tuple(slice(x.start, x.stop) for x in cells_under(slab, geometry))

@@ -12,6 +12,7 @@ import numpy as np
 
 from daskheat.backends.chunks import Chunk, namespace, require_dense_chunk
 from daskheat.backends.copies import take
+from daskheat.backends.pages import new_block
 from daskheat.core.adapter import Array, List, TaskRef, block_of, inline, meta_like
 from daskheat.core.graph import Graph
 from daskheat.indexing.cuts import Chunks
@@ -63,7 +64,7 @@ def build_block(like: Chunk, recipe: _Recipe, results: Sequence[Any], *values: A
     """
     shape = [like.shape[axis] if math.isnan(n) else n for axis, n in enumerate(recipe.shape)]
     xp = namespace(like)
-    block = xp.empty(tuple(shape), dtype=like.dtype)
+    block = new_block(like, shape)
     for number, member, source, target in recipe.copies:
         # A profile may be on the host while the array is on a device.
         block[target] = xp.asarray(_member(results[number], member)[source])

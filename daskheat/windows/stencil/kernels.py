@@ -9,6 +9,7 @@ from typing import Any
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host
 from daskheat.backends.heap import reusing_memory
+from daskheat.backends.pages import new_block
 from daskheat.indexing.pieces import boxes
 from daskheat.windows.halo.plan import Filling, Frame, PaddedAxis, crop, refill, step_frames
 from daskheat.windows.plan.geometry import place_in
@@ -50,7 +51,7 @@ def advance_block(
     """
     held = [scheme.frames(axis, span, len(steps))[0] for axis, span in enumerate(cells)]
     shape = tuple(map(len, cells))
-    blocks = [namespace(m).empty(shape, dtype=m.dtype) for m in scheme.metas[: len(scheme.axes)]]
+    blocks = [new_block(meta, shape) for meta in scheme.metas[: len(scheme.axes)]]
     tile_bytes = math.prod(map(min, shape, scheme.tile)) * blocks[0].dtype.itemsize
     with reusing_memory(tile_bytes if on_host(blocks[0]) else 0, _TEMPORARIES * len(padded)):
         for tile in product(*map(tile_spans, cells, scheme.tile)):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskheat.backends.compiler import compiled, step
+from daskheat.backends.pages import new_block
 
 # So many matrices lie side by side, and one vector instruction serves several of them.
 _LANES = 64
@@ -114,7 +115,7 @@ def solve_tiny(error: float, a: np.ndarray, b: np.ndarray | None = None) -> tupl
     The others are far from singular, and have a componentwise backward error of at most ``error``.
     """
     count, n, _ = a.shape
-    x, doubtful = np.empty((a if b is None else b).shape, a.dtype), np.empty(count, bool)
+    x, doubtful = new_block(a, (a if b is None else b).shape), np.empty(count, bool)
     b = np.empty((count, n, 0), a.dtype) if b is None else b
     # The inverse is found in any case, since it gives the condition number.
     both = np.zeros((2, n, 2 * n + b.shape[2], _LANES))

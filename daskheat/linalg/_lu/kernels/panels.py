@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.pages import new_block
 from daskheat.backends.threads import one_blas_thread
 from daskheat.linalg._lu.kernels.products import SLAB_ELEMENTS, Scratch
 from daskheat.linalg._lu.kernels.scaling import Magnitudes, entry_sizes
@@ -175,7 +176,7 @@ def upper(strip: Pending, start: int, panel: Lower | None = None) -> Upper:
     if panel is None:
         return Upper(strip.first, start, strip.tile)
     xp, width, done = namespace(strip.tile), strip.tile.shape[1], panel.top - strip.first
-    u = xp.empty((start - strip.first + width, width), strip.tile.dtype, order="F")
+    u = new_block(strip.tile, (start - strip.first + width, width), order="F")
     u[:done] = strip.tile[:done]
     u[done:] = panel.tile[: len(u) - done]
     u[-width:] = xp.triu(u[-width:])

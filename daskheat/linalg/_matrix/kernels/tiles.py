@@ -7,6 +7,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements, paste
+from daskheat.backends.pages import new_block
 
 
 class TileSpec(NamedTuple):
@@ -31,10 +32,7 @@ class TileSpec(NamedTuple):
 
 def column_major_copy(matrix: Chunk, dtype: np.dtype | None = None) -> Chunk:
     """Return a copy that LAPACK may overwrite."""
-    xp = namespace(matrix)
-    return backend(matrix).copy_into(
-        xp.empty(matrix.shape, dtype or matrix.dtype, order="F"), matrix
-    )
+    return backend(matrix).copy_into(new_block(matrix, matrix.shape, dtype, "F"), matrix)
 
 
 def cast(stack: Chunk, dtype: np.dtype) -> Chunk:
@@ -48,7 +46,7 @@ def cast(stack: Chunk, dtype: np.dtype) -> Chunk:
 def build_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     """Return a new column-major tile."""
     require_dense_chunk(chunks[0])
-    tile = namespace(chunks[0]).empty(spec.shape, spec.dtype, order="F")
+    tile = new_block(chunks[0], spec.shape, spec.dtype, "F")
     if sum(tile[target].size for _, target in spec.placements) < tile.size:
         tile.fill(0)
     for (source, target), chunk in zip(spec.placements, chunks, strict=True):
@@ -75,8 +73,8 @@ def read_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
 
 def copy_tile(spec: TileSpec, *chunks: Chunk) -> Chunk:
     """Return a new tile in the order of its first chunk, which avoids a transposition."""
-    xp, strides = namespace(chunks[0]), chunks[0].strides
-    tile = xp.empty(spec.shape, spec.dtype, order="C" if strides[0] > strides[1] else "F")
+    down, across = chunks[0].strides
+    tile = new_block(chunks[0], spec.shape, spec.dtype, "C" if down > across else "F")
     if sum(tile[target].size for _, target in spec.placements) < tile.size:
         tile.fill(0)
     return paste(tile, spec.placements, chunks)

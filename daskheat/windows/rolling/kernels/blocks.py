@@ -14,6 +14,7 @@ from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.pages import new_block
 from daskheat.indexing.cuts import ceil_div
 from daskheat.windows.plan.geometry import overlap, place_in
 from daskheat.windows.plan.slabs import Geometry, cells_under, slabs_of
@@ -109,7 +110,7 @@ def reduce_block(
     counts = [
         (n - size) // step + 1 for n, (size, step) in zip(extent.shape, geometry, strict=True)
     ]
-    block = _new_block(stage, counts, chunks[0])
+    block = _block_for(stage, counts, chunks[0])
     # The longest step goes first, and leaves the least for the others.
     axes = sorted(windowed_axes(geometry), key=lambda axis: -geometry[axis][1])
     final = stage.dtype is not None and core is None and len(axes) == 1
@@ -140,7 +141,7 @@ def reduce_block(
 def merge_summaries(stage: Stage, summaries: Sequence[Chunk], weights: Sequence[int]) -> Chunk:
     """Merge summaries of one shape, with ``weights`` cells behind each, into a block."""
     merged, cells = _fields_first(summaries[0]), weights[0]
-    block = _new_block(stage, merged.shape[1:], merged)
+    block = _block_for(stage, merged.shape[1:], merged)
     with np.errstate(all="ignore"):
         for summary, weight in zip(summaries[1:], weights[1:], strict=True):
             merged = stage.stat.merge(merged, _fields_first(summary), cells, weight)
@@ -149,10 +150,10 @@ def merge_summaries(stage: Stage, summaries: Sequence[Chunk], weights: Sequence[
     return block
 
 
-def _new_block(stage: Stage, counts: Sequence[int], like: Chunk) -> Chunk:
+def _block_for(stage: Stage, counts: Sequence[int], like: Chunk) -> Chunk:
     if stage.dtype is None:
-        return namespace(like).empty((*counts, stage.stat.fields), dtype=stage.stat.dtype)
-    return namespace(like).empty(tuple(counts), dtype=stage.dtype)
+        return new_block(like, (*counts, stage.stat.fields), stage.stat.dtype)
+    return new_block(like, counts, stage.dtype)
 
 
 def write_summary(stage: Stage, summary: Chunk, cells: int, out: Chunk) -> None:

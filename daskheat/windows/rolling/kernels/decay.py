@@ -14,6 +14,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.copies import Placements
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.pages import new_block
 from daskheat.windows.kernels import gather_extent
 from daskheat.windows.rolling.kernels.direct import can_compile, in_lanes
 
@@ -87,7 +88,9 @@ def scan_block(
     """Return a block's values, given the summaries of all ``earlier`` runs; else its summary."""
     cells = gather_extent(placements, chunks)
     xp, (before, after) = namespace(cells), (cells.shape[: stat.axis], cells.shape[stat.axis + 1 :])
-    out = xp.empty((*before, 0 if earlier is None else cells.shape[stat.axis], *after), stat.dtype)
+    out = new_block(
+        cells, (*before, 0 if earlier is None else cells.shape[stat.axis], *after), stat.dtype
+    )
     state = xp.zeros((FIELDS, *before, *after), np.result_type(stat.dtype, float))
     if earlier:
         state[...] = merge_decaying(stat, earlier, lengths)

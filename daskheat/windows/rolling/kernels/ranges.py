@@ -8,6 +8,7 @@ import numpy as np
 from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.copies import Placements
 from daskheat.backends.heap import reusing_slabs
+from daskheat.backends.pages import new_block
 from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.windows.kernels import gather_extent
 from daskheat.windows.rolling.kernels.blocks import Stage, write_summary
@@ -70,7 +71,7 @@ def reduce_spans(
 
     cells = gather_extent(placements, chunks)
     shape = (*cells.shape[:axis], len(windows), *cells.shape[axis + 1 :])
-    out, bounds = namespace(cells).empty(shape, stage.dtype), window_bounds(times, windows, *reach)
+    out, bounds = new_block(cells, shape, stage.dtype), window_bounds(times, windows, *reach)
     if not out.size:
         return out
     rows, results = cells.swapaxes(axis, -1), out.swapaxes(axis, -1)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from daskheat.backends.copies import Placements
-from daskheat.core.adapter import Array, List, block_of, inline, meta_like
-from daskheat.core.graph import Graph, budget_of
+from daskheat.core.adapter import Array, List, block_of, in_memory, inline, meta_like
+from daskheat.core.graph import Graph, budget_of, cut_label
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, cut_evenly, edges, spans
 from daskheat.indexing.pieces import Piece, boxes, cover
@@ -34,7 +34,7 @@ class WindowSource:
     """
 
     def __init__(self, x: Array, padding: Mapping[int, tuple[int, int]] | None = None) -> None:
-        self._x, self._firsts = x, [0] * x.ndim
+        self._x, self._firsts, self._is_persisted = x, [0] * x.ndim, in_memory(x)
         self._unknown = [axis for axis, length in enumerate(x.shape) if math.isnan(length)]
         self.chunks: Chunks = tuple(
             (1,) * len(sizes) if axis in self._unknown else tuple(map(int, sizes))
@@ -96,6 +96,8 @@ class WindowSource:
         Small pieces of large chunks are cut out by tasks called ``label``, if one is given.
         """
         reads = []
+        # On threads a cut only lets a chunk be freed early, which a persisted one cannot be.
+        label = cut_label(label) if label and self._is_persisted else label
         for index, source, target in boxes(pieces):
             shape = tuple(map(tuple.__getitem__, self.chunks, index))
             own = tuple(map(int.__sub__, index, self._firsts))

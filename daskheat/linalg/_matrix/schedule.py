@@ -229,9 +229,12 @@ def product_tiles(a: Chunks, b: Chunks, budget: Budget) -> ProductTiles:
         step = min(k, _WIDE_ENOUGH, max(height, width), *map(max, (a[1], b[0])))
         is_large = max(height * width, max(height, width) * step) > budget.cells
         is_tiny = height * depth * width < 2 * _FEWEST_PRODUCTS
-        if not is_large and (count >= budget.threads or is_tiny):
+        is_deep = depth > _LONG_INNER * max(height, width)
+        # With a second tile, a worker computes while operands arrive and results are handed out.
+        tiles_a_thread = 2 if budget.processes > 1 and not is_deep and depth == k else 1
+        if not is_large and (count >= tiles_a_thread * budget.threads or is_tiny):
             break
-        if not is_large and depth > _LONG_INNER * max(height, width):
+        if not is_large and is_deep:
             depth = ceil_div(depth, 2)
         elif height >= width:
             height = ceil_div(height, 2)

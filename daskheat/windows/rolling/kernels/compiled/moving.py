@@ -83,40 +83,46 @@ def _along_rows(kind: int, dtype: str) -> Any:
     return compiled(along_rows, kind, dtype)
 
 
+@step
+def _move_anchors(kind: int, states: Any, lanes: int, number: int) -> None:
+    """Move the lanes' anchors as `_next` does, but apart from the loops that must be fast."""
+    if kind >= VAR and number % ANCHORED == ANCHORED - 1:
+        for i in range(lanes):
+            store(kind, states, i, _next(kind, load(kind, states, i), np.nan, number))
+
+
 @cache
 def _across_lanes(kind: int, dtype: str) -> Any:
-    def across_lanes(cells: Any, out: Any, states: Any, on: Any, least: float, ddof: float) -> None:
-        (count, inner), at = out.shape[1:], np.uintp
-        size, width = cells.shape[1] - count + 1, states.shape[2]
+    def across_lanes(cells: Any, out: Any, back: Any, on: Any, least: float, ddof: float) -> None:
+        count, inner = out.shape[1:]
+        size, width = cells.shape[1] - count + 1, back.shape[2]
         for row in range(len(cells)):
             for first in range(0, inner, width):
                 lanes = min(width, inner - first)
                 for start in range(0, count, size):
                     run = min(size, count - start)
-                    # The way back, whose states are kept, and then the way on.
-                    for j in range(run + size):
-                        is_back = j < run
-                        number = j if is_back else j - run
-                        if number == 0:
+                    for i in range(lanes):
+                        store(kind, on, i, empty(kind, np.nan))
+                    for j in range(run):
+                        old, new = back[run - j] if j else on, back[run - 1 - j]
+                        values = cells[row, start + run - 1 - j, first:]
+                        for i in range(lanes):
+                            x = np.float64(values[i])
+                            store(kind, new, i, add(kind, load(kind, old, i), x))
+                        _move_anchors(kind, new, lanes, j + 1)
+                    for j in range(size):
+                        window = j + run - size
+                        if window >= 0:
+                            kept, found = back[window], out[row, start + window, first:]
                             for i in range(lanes):
-                                store(kind, on, i, empty(kind, np.nan))
-                        if kind >= VAR and number % ANCHORED == ANCHORED - 1:
+                                left, right = load(kind, kept, i), load(kind, on, i)
+                                found[i] = finish(kind, left, right, least, ddof)
+                        if j < size - 1:
+                            values = cells[row, start + run + j, first:]
                             for i in range(lanes):
-                                store(kind, on, i, _next(kind, load(kind, on, i), np.nan, number))
-                        if j >= size and not is_back:
-                            back, found = states[j - size], out[row, start + j - size]
-                            for i in range(lanes):
-                                left, right = load(kind, back, i), load(kind, on, i)
-                                found[at(first + i)] = finish(kind, left, right, least, ddof)
-                        if j < run + size - 1:
-                            values = cells[row, start + (run - 1 - j if is_back else j)]
-                            for i in range(lanes):
-                                x = np.float64(values[at(first + i)])
+                                x = np.float64(values[i])
                                 store(kind, on, i, add(kind, load(kind, on, i), x))
-                        if is_back:
-                            kept = states[run - 1 - j]
-                            for i in range(lanes):
-                                store(kind, kept, i, load(kind, on, i))
+                            _move_anchors(kind, on, lanes, j + 1)
 
     return compiled(across_lanes, kind, dtype)
 

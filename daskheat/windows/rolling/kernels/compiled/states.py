@@ -15,7 +15,7 @@ KINDS = "sum", "mean", "count", "min", "max", "var", "std", "cov", "corr"
 # An anchor that is an outlier costs a factor of the count in accuracy, so this often it moves.
 ANCHORED = 1024
 # The states of a run, over all its lanes, stay in the cache if they are about this many.
-_STATES = 2**11
+_STATES = 2**13
 # This many lanes fill a vector register.
 _FEWEST_LANES = 8
 

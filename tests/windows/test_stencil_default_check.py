@@ -147,6 +147,18 @@ def test_a_doubtful_reach_is_refused_on_the_true_values(func, options):
     build(func, check=False, **options).sum().compute()
 
 
+@pytest.mark.parametrize("place", [(8, 8), (20, 170), (185, 60), (150, 49)])
+def test_a_far_read_is_found_away_from_the_middle(place):
+    u, (rows, columns) = np.random.default_rng(0).normal(size=(200, 200)), np.ogrid[:200, :200]
+    is_near = np.hypot(rows - place[0], columns - place[1]) < 4
+    x, calm, jet = (da.from_array(a, 50) for a in (u, 1 + 0 * u, 1.0 + 2 * is_near))
+    build(advect, x, fields=[calm], steps_per_exchange=1).compute()
+    with pytest.raises(ValueError, match="reads further than depth"):
+        build(advect, x, fields=[jet], steps_per_exchange=1).compute()
+    with pytest.raises(ValueError, match="reads further than depth"):
+        build(filling_gaps, da.where((jet > 1) & (x > 0), np.nan, x)).compute()
+
+
 def warns_below_zero(u):
     if u.min() < 0:
         warnings.warn("negative", stacklevel=1)
@@ -233,7 +245,7 @@ def recorded(u, noise):
     return jacobi(u) + noise * np.random.default_rng(len(SIZES)).random(u.shape)
 
 
-@pytest.mark.parametrize(("noise", "most_calls"), [(0, 18), (1, 18)])
+@pytest.mark.parametrize(("noise", "most_calls"), [(0, 20), (1, 20)])
 def test_the_cost_is_a_few_small_blocks(noise, most_calls):
     work = []
     for check in (False, None):

@@ -107,7 +107,7 @@ def stencil(
     snapshots outnumber the stack's layers do all frames advance together.
 
     The check calls ``func`` on a small block with wide margins, and on the same block cut down to
-    ``depth``, and compares the inner cells. By default it makes 5 to 32 such trials, spread over
+    ``depth``, and compares the inner cells. By default it makes 6 to 33 such trials, spread over
     the step numbers, and refuses only a reach that does not depend on the values. The copy of
     ``func`` is made by pickling, so trials still reach a file, or a global of an imported module.
     ``check=True`` makes up to 96, some with NaN, and refuses any difference. Rounding that depends
@@ -116,11 +116,11 @@ def stencil(
     Only the true values can judge a ``func`` that draws noise, needs a GPU, raises on made-up
     values, or reads as far as a velocity says. So by default, in the first and the last step, the
     task in the middle of the array shuffles the cells beyond ``depth`` around a small patch, and
-    raises if the patch changes by more than noise.
+    raises if the patch changes by more than noise. If the reach seems to depend on the values, it
+    does so all over the array, where values are largest and at a NaN, in up to nine steps.
 
-    The check can miss a read that only rare values or an untried step number cause, one whose
-    effect in a step is within 16 epsilons or within the noise, and one that only the true values
-    show, if they do not show it in the middle of the array.
+    The check can miss a read that only rare values or an untried step number cause, and one whose
+    effect in a step is within 16 epsilons or within the noise.
 
     Examples
     --------

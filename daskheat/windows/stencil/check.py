@@ -6,33 +6,35 @@ refuses only a fixed reach, and leaves the rest to a `DataCheck`, which sees the
 """
 
 import math
-import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
-from daskheat.backends.chunks import Chunk, namespace
 from daskheat.backends.placeholder import Placeholder
 from daskheat.windows.halo.boundaries import Padded
 from daskheat.windows.halo.plan import CONSTANT
+from daskheat.windows.stencil.data_check import DataCheck, reads_margins
 from daskheat.windows.stencil.kernels import Scheme
-from daskheat.windows.stencil.trials import FAILURES, Trial, Widths, without
+from daskheat.windows.stencil.trials import (
+    FAILURES,
+    REPEATS,
+    Trial,
+    too_far,
+    trial_sides,
+    without,
+    worker_copy,
+)
 
-# The cells beyond the depth and the inner cells, on each of 1, 2, 3 or more axes that are tried.
-_SIDES = ((96, 9), (24, 9), (8, 5), (2, 3))
 # As many trials are made as these cells allow, within these bounds.
 _CELLS, _FEWEST_TRIALS, _MOST_TRIALS = 2**21, 6, 96
 # A whole axis up to this length is tried at its true length, as it may hold components.
 _COMPONENTS = 64
-# A mask may need this many shuffles of its margins before one changes a cell.
-_SHUFFLES = 3
-# Noise passes each repeat with a chance of a half at most.
-_REPEATS = 32
+# A function whose reach depends on the values is watched in this many steps.
+_WATCHED_STEPS = 8
 
 
 class _Sort(NamedTuple):
@@ -73,7 +75,7 @@ class _Trials:
         self._func, self._scheme, self._operands, self._whole = func, scheme, operands, whole
         self.rng, self.depths = np.random.default_rng(0), [x.depth for x in operands[0].axes]
         tried = len(self.depths) - len(whole)
-        self.margin, self.inner = _sides(tried)
+        self.margin, self.inner = trial_sides(tried)
         #: A lone edge cell often agrees by chance, so a line needs this many times the trials.
         self.repeats = 4 if tried == 1 and math.prod(whole.values()) < self.inner else 1
         has_masks = any(x.array.dtype.kind not in "fc" for x in operands)
@@ -96,6 +98,14 @@ class _Trials:
             _made_up(rng, x, beyond, sorts[i % len(sorts)]) for i, x in enumerate(self._operands)
         ]
         return Trial(self._func, self._scheme, blocks, widths, step)
+
+    def with_gaps(self, trial: Trial) -> Trial:
+        """Put NaN in the first array, since a function that fills gaps may read further there."""
+        first, *others = trial.blocks
+        if first.dtype.kind not in "fc":
+            return trial
+        first = np.where(self.rng.random(first.shape) < 0.2, np.nan, first)
+        return replace(trial, blocks=[first, *others], has_gaps=True)
 
 
 def check_reach(
@@ -132,11 +142,8 @@ def _try(
         # First all arrays get values of one sort, then each its own.
         sorts = [number] if number < len(_SORTS) else rng.integers(len(_SORTS), size=len(operands))
         trial = trials.make([_SORTS[i] for i in sorts], step)
-        first, *others = trial.blocks
-        if number % len(_SORTS) == 5 and number > len(_SORTS) and first.dtype.kind in "fc":
-            # A function that fills gaps may read further at them.
-            first = np.where(rng.random(first.shape) < 0.2, np.nan, first)
-            trial = replace(trial, blocks=[first, *others], has_gaps=True)
+        if number % len(_SORTS) == 5 and number > len(_SORTS):
+            trial = trials.with_gaps(trial)
         try:
             wide = trial.inner(trial.widths)
         except Exception as error:  # The values may lie outside its domain.
@@ -145,7 +152,7 @@ def _try(
         if trial.agrees(depths, wide):
             continue
         if trial.agrees(trial.widths, wide):
-            raise _too_far(trial, depths, trial.reach(wide, depths))
+            raise too_far(trial, depths, trial.reach(wide, depths))
         raise ValueError(
             "func gave two results for the same block, so the result would depend on the "
             "chunks; keep no state in it, pass random numbers as fields, and set every cell "
@@ -156,27 +163,30 @@ def _try(
 
 def screen_reach(
     func: Callable[..., Any], scheme: Scheme, operands: Sequence[Padded], steps: range
-) -> "DataCheck | None":
+) -> DataCheck | None:
     """Raise a `ValueError` if ``func`` surely reads too far. Else return the later check."""
     whole = _whole_axes(operands[0])
     if len(whole) == operands[0].array.ndim:
         return None
-    trials = _Trials(_copy_of(func), _on_host(scheme), operands, _shortened(whole))
+    trials = _Trials(worker_copy(func), _on_host(scheme), operands, _shortened(whole))
     sorts = (*trials.small_sorts, *_SORTS[1:4]) * trials.repeats
-    doubtful = set()
+    doubtful, is_watched = [], False
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        for number, step in enumerate(_step_numbers(steps, len(sorts))):
+        for number, step in enumerate([*_step_numbers(steps, len(sorts)), steps[0]]):
             with suppress(*FAILURES):  # It may need a GPU, or values from its own domain.
                 # One wide margin is enough to see a function that leaves small blocks alone.
-                trial = trials.make([sorts[number]], step, 2 if number else None)
+                trial = trials.make([sorts[number % len(sorts)]], step, 2 if number else None)
+                trial = trial if number < len(sorts) else trials.with_gaps(trial)
                 wide = trial.inner(trial.widths)
                 if not trial.agrees(trials.depths, wide):
-                    doubtful.add(step)
+                    # A function that only draws noise differs on the same block too.
+                    doubtful, is_watched = [step], trial.agrees(trial.widths, wide)
                     break
         for step in doubtful:
             if error := _fixed_reach(trials, step):
                 raise error
-    return DataCheck(tuple(whole), tuple(sorted({steps[0], steps[-1], *doubtful})))
+    watched = _step_numbers(steps, _WATCHED_STEPS) if is_watched else [steps[0], steps[-1]]
+    return DataCheck(tuple(whole), tuple(sorted({*watched, *doubtful})), is_watched)
 
 
 def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:
@@ -195,117 +205,24 @@ def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:
             # A function may leave a layer or two unset without reading beyond them. What looks
             # like more such layers is rather sparse, seeded noise.
             margins = np.subtract(trial.widths, depths).tolist()
-            if np.subtract(reach, depths).max() > 2 and not _reads_margins(trial, margins):
+            if np.subtract(reach, depths).max() > 2 and not reads_margins(trial, margins):
                 continue
             # One trial can fall a cell short, if the function picks among the values it reads.
             enough = np.minimum(np.add(reach, 1), trial.widths)
             if all(
                 any(trial.differences(wide, trial.inner(depths)))
                 and trial.agrees(rng.integers(enough, trial.widths, endpoint=True).tolist(), wide)
-                for _ in range(_REPEATS)
+                for _ in range(REPEATS)
             ) and all(_keeps_to(trials.make([x], step), enough) for x in _SORTS):
                 # A branch that only small values take may never be taken by the true ones.
                 large = trials.make([sort._replace(floats=_LARGE)], step)
                 if not trials.has_floats or not _keeps_to(large, np.array(depths)):
-                    return _too_far(trial, depths, reach)
+                    return too_far(trial, depths, reach)
     return None
 
 
 def _keeps_to(trial: Trial, reach: np.ndarray) -> bool:
     return trial.agrees(np.minimum(reach, trial.widths).tolist(), trial.inner(trial.widths))
-
-
-@dataclass(frozen=True)
-class DataCheck:
-    """Tries the function on the true values, in the middle tile and in a few of the ``steps``.
-
-    The cells beyond the depth are shuffled. The block keeps its shape, and so any seeded noise.
-    """
-
-    whole: tuple[int, ...]
-    steps: tuple[int, ...]
-
-    def __call__(
-        self,
-        func: Callable[..., Any],
-        scheme: Scheme,
-        tile: Sequence[range],
-        blocks: Sequence[Chunk],
-        step: int,
-    ) -> None:
-        """Raise a `ValueError` if ``func`` reads too far in the padded ``blocks`` of ``tile``."""
-        axes = scheme.axes[0]
-        middle = (axis.length // 2 in cells for axis, cells in zip(axes, tile, strict=True))
-        if step not in self.steps or not all(middle):
-            return
-        widest, most = _sides(len(axes) - len(self.whole))
-        margin = max(2, widest // 2)
-        depths, unused, margins = [axis.depth for axis in axes], [], []
-        for number, (n, depth) in enumerate(zip(blocks[0].shape, depths, strict=True)):
-            cells = 0 if number in self.whole else max(n - sum(depth), 0)
-            spare = max(cells - max(1, min(3 * most, cells // 2)), 0)
-            halves = spare // 2, spare - spare // 2
-            margins.append((min(halves[0], margin), min(halves[1], margin)))
-            unused.append((max(halves[0] - margin, 0), max(halves[1] - margin, 0)))
-        widths = np.add(margins, depths).tolist()
-        blocks = [without(block, unused) for block in blocks]
-        trial = Trial(_copy_of(func), scheme, blocks, widths, step, True, np.finfo("f4").eps.item())
-        reads_too_far = False
-        with suppress(*FAILURES), np.errstate(all="ignore"):
-            reads_too_far = _reads_margins(trial, margins)
-        if reads_too_far:
-            raise _too_far(trial, depths, depths)
-
-
-def _shuffled(trial: Trial, margins: Widths, rng: np.random.Generator) -> Trial:
-    """Return the trial with other cells of its blocks in the ``margins``."""
-    xp, blocks = namespace(trial.blocks[0]), [block.copy() for block in trial.blocks]
-    for axis in (axis for axis, pair in enumerate(margins) if any(pair)):
-        # One cycle through all cells, so that none keeps its place.
-        cycle = rng.permutation(blocks[0].shape[axis])
-        order = xp.asarray(np.roll(cycle, 1)[np.argsort(cycle)])
-        blocks = [block[(*[slice(None)] * axis, order)] for block in blocks]
-    for block, original in zip(blocks, trial.blocks, strict=True):
-        without(block, margins)[...] = without(original, margins)
-    return replace(trial, blocks=blocks)
-
-
-def _reads_margins(trial: Trial, margins: Widths) -> bool:
-    """Tell whether shuffling the ``margins`` changes the inner cells, and not by way of noise."""
-    rng, wide = np.random.default_rng(0), trial.inner(trial.widths)
-
-    def change(other: Trial) -> np.ndarray:
-        return np.array(trial.differences(wide, other.inner(trial.widths)))
-
-    def change_by_a_share(share: float) -> np.ndarray:
-        pairs = zip(trial.blocks, shuffled.blocks, strict=True)
-        blocks = [a + share * (b - a) if a.dtype.kind in "fc" else a for a, b in pairs]
-        return change(replace(trial, blocks=blocks))
-
-    for _ in range(_SHUFFLES):
-        if (gaps := change(shuffled := _shuffled(trial, margins, rng))).any():
-            break
-    else:
-        return False
-    for _ in range(_REPEATS):
-        # In a random order, so that a function which counts its calls is like one with noise.
-        found = {i: change((trial, shuffled)[i]) for i in rng.permutation(2)}
-        if not (found[1] > 2 * found[0]).any():
-            return False
-    # If values decide how many seeded random numbers are drawn, any cell can change the noise of
-    # all later ones. But that effect neither shrinks with its cause nor fades with distance.
-    small, smaller = change_by_a_share(1 / 16), change_by_a_share(1 / 64)
-    if ((4 * small < gaps) & (3 * smaller < small) & (small < 5 * smaller)).any():
-        return True
-    rim = [(min(before, 1), min(after, 1)) for before, after in margins]
-    return all((2 * change(_shuffled(trial, rim, rng)) < gaps).any() for _ in range(_REPEATS))
-
-
-def _copy_of(func: Callable[..., Any]) -> Callable[..., Any]:
-    """Return ``func`` as a worker would get it, so that trials leave the caller's state alone."""
-    with suppress(*FAILURES):
-        func = pickle.loads(cloudpickle.dumps(func))
-    return func
 
 
 def _on_host(scheme: Scheme) -> Scheme:
@@ -323,10 +240,6 @@ def _whole_axes(first: Padded) -> dict[int, int]:
 
 def _shortened(whole: Mapping[int, int]) -> dict[int, int]:
     return {number: n if n <= _COMPONENTS else 8 for number, n in whole.items()}
-
-
-def _sides(tried_axes: int) -> tuple[int, int]:
-    return _SIDES[min(max(tried_axes, 1), len(_SIDES)) - 1]
 
 
 def _step_numbers(steps: range, count: int) -> list[int]:
@@ -357,18 +270,3 @@ def _made_up(
 
     values = draw() + 1j * draw() if dtype.kind == "c" else draw()
     return np.broadcast_to(np.asarray(values).astype(dtype), beyond.shape)
-
-
-def _too_far(trial: Trial, depths: Widths, reach: Widths) -> ValueError:
-    """Return an error that says along which axes ``func`` reads too far, and how far."""
-    faults = []
-    for axis, end in np.argwhere(np.greater(reach, depths)).tolist():
-        needed, word = reach[axis][end], ("before", "after")[end]
-        far = f"at least {needed} cells" if needed < trial.widths[axis][end] - 1 else "far"
-        faults.append(f"{far} {word} a cell along axis {axis}, where depth is {depths[axis][end]}")
-    when = f" in step {trial.step}" if trial.scheme.takes_step else ""
-    where = f": {'; '.join(faults)}" if faults else f" {tuple(depths)}"
-    return ValueError(
-        f"func reads further than depth{when}{where}. Pass a larger depth, and let func depend on "
-        "neither the size of a block nor its place"
-    )

@@ -5,11 +5,14 @@ the depth. If it keeps to the depth, both give the same inner cells.
 """
 
 import math
+import pickle
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from daskheat.backends import backend
@@ -19,6 +22,10 @@ from daskheat.windows.stencil.kernels import Scheme, take_step
 #: The cells before and after, along each axis.
 Widths = Sequence[tuple[int, int]]
 
+# The cells beyond the depth and the inner cells, on each of 1, 2, 3 or more axes that are tried.
+_SIDES = ((96, 9), (24, 9), (8, 5), (2, 3))
+#: Noise passes each repeat with a chance of a half at most.
+REPEATS = 32
 # A difference up to so many epsilons of the largest cell is rounding.
 _ROUNDING = 16
 #: A function may answer values outside its domain with any of these.
@@ -103,6 +110,33 @@ def without(block: Chunk, widths: Widths) -> Chunk:
     """Return a view of ``block`` without its outer ``widths``."""
     cuts = (slice(a, n - b) for (a, b), n in zip(widths, block.shape, strict=True))
     return block[(*cuts, ...)]
+
+
+def trial_sides(tried_axes: int) -> tuple[int, int]:
+    """Return the cells that a trial has beyond the depth, and its inner cells, on each axis."""
+    return _SIDES[min(max(tried_axes, 1), len(_SIDES)) - 1]
+
+
+def worker_copy(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Return ``func`` as a worker would get it, so that trials leave the caller's state alone."""
+    with suppress(*FAILURES):
+        func = pickle.loads(cloudpickle.dumps(func))
+    return func
+
+
+def too_far(trial: Trial, depths: Widths, reach: Widths) -> ValueError:
+    """Return an error that says along which axes ``func`` reads too far, and how far."""
+    faults = []
+    for axis, end in np.argwhere(np.greater(reach, depths)).tolist():
+        needed, word = reach[axis][end], ("before", "after")[end]
+        far = f"at least {needed} cells" if needed < trial.widths[axis][end] - 1 else "far"
+        faults.append(f"{far} {word} a cell along axis {axis}, where depth is {depths[axis][end]}")
+    when = f" in step {trial.step}" if trial.scheme.takes_step else ""
+    where = f": {'; '.join(faults)}" if faults else f" {tuple(depths)}"
+    return ValueError(
+        f"func reads further than depth{when}{where}. Pass a larger depth, and let func depend on "
+        "neither the size of a block nor its place"
+    )
 
 
 def _largest(block: Chunk) -> float:

@@ -1,7 +1,7 @@
 """Evaluation mode for one thread, whichever modules it makes, loads or finds.
 
 Clearing a module's flag would change it for its owner and for other threads, and no hook runs
-before a direct call of ``forward`` or ``predict``. So while kernels run, three attributes of
+before a direct call of ``forward`` or ``predict``. So while kernels run, four attributes of
 torch's classes are replaced by ones that differ only in the kernels' threads.
 """
 
@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
+from weakref import WeakValueDictionary
 
 from daskheat.interop.torch.arrays import require_torch
 from daskheat.interop.torch.graphs import require_recorded_for_evaluation
@@ -23,11 +24,15 @@ class _ThreadState(threading.local):
     hidden: dict[int, Any]
     #: By their ids, the modules that the kernel has made, and has not called ``eval`` on.
     made: dict[int, Any]
+    #: By their ids, the modules in training mode that the kernel has called.
+    found: dict[int, Any]
 
 
 _thread = _ThreadState()
 _lock = threading.Lock()
 _running_kernels = 0
+# The modules whose own ``train`` has been seen to change nothing but the mode.
+_cleared: "WeakValueDictionary[int, Any]" = WeakValueDictionary()
 _originals = ExitStack()
 
 
@@ -46,7 +51,7 @@ def evaluate(func: Callable[[], Any]) -> Any:
             setattr(owner, name, replacement)
         _running_kernels += 1
     made: dict[int, Any] = {}
-    _thread.in_kernel, _thread.hidden, _thread.made = True, {}, made
+    _thread.in_kernel, _thread.hidden, _thread.made, _thread.found = True, {}, made, {}
     # torch.compile reads the true flags, so it would share code between kernels and training.
     # It compiles apart for this setting, which belongs to the thread and changes no value.
     caches_casts = torch.is_autocast_cache_enabled()
@@ -56,12 +61,16 @@ def evaluate(func: Callable[[], Any]) -> Any:
         _thread.made = {}  # The check calls eval, which must not take a module out of made.
         for module in made.values():
             _require_no_own_mode(module)
+        for key, module in (_thread.hidden | _thread.found).items():
+            if _has_own_train(module) and vars(module).get("training") and key not in _cleared:
+                _require_no_own_mode(_trial_copy(module))
+                _cleared[key] = module
         return result
     finally:
         # A cache may keep these, and hand them to the user.
         for module in made.values():
             module.__dict__["training"] = True
-        _thread.in_kernel, _thread.hidden, _thread.made = False, {}, {}
+        _thread.in_kernel, _thread.hidden, _thread.made, _thread.found = False, {}, {}, {}
         torch.set_autocast_cache_enabled(caches_casts)
         with _lock:
             _running_kernels -= 1
@@ -73,6 +82,7 @@ def evaluate(func: Callable[[], Any]) -> Any:
 def _replacements() -> list[tuple[type, str, Any]]:
     torch = require_torch()
     call_script, is_compiling = torch.ScriptMethod.__call__, torch.compiler.is_compiling
+    call_plain = torch.nn.Module.__call__
 
     def get_mode(module: Any) -> Any:
         if "training" not in module.__dict__:
@@ -100,6 +110,12 @@ def _replacements() -> list[tuple[type, str, Any]]:
                 method = twin._get_method(method.name)
         return call_script(method, *args, **kwargs)
 
+    def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # A module with a flag of its own may never read the mode, so only its call shows it.
+        if not is_compiling() and _thread.in_kernel and module.__dict__.get("training"):
+            _thread.found[id(module)] = module
+        return call_plain(module, *args, **kwargs)
+
     def get_from_graph(module: Any, name: str) -> Any:
         if name == "forward" and _thread.in_kernel:
             # The graphs that torch.compile makes in a kernel may hold deliberate noise.
@@ -112,20 +128,34 @@ def _replacements() -> list[tuple[type, str, Any]]:
     mode = property(torch.jit.unused(get_mode), set_mode, lambda m: m.__dict__.pop("training"))
     return [
         (torch.nn.Module, "training", mode),
+        (torch.nn.Module, "__call__", call_module),
         (torch.ScriptMethod, "__call__", call_method),
         (torch.fx.GraphModule, "__getattribute__", get_from_graph),
     ]
 
 
+def _has_own_train(module: Any) -> bool:
+    return type(module).train is not require_torch().nn.Module.train
+
+
+def _trial_copy(module: Any) -> Any:
+    """Copy the tree of modules and their weights, which an override of ``train`` may change."""
+    twin = object.__new__(type(module))
+    children = {name: x if x is None else _trial_copy(x) for name, x in module._modules.items()}
+    weights = copy.deepcopy(module._parameters), copy.deepcopy(module._buffers)
+    vars(twin).update(vars(module), _modules=children, _parameters=weights[0], _buffers=weights[1])
+    return twin
+
+
 def _require_no_own_mode(module: Any) -> None:
     """Refuse a module whose own ``train`` had more to do, such as to merge an adapter."""
-    if type(module).train is require_torch().nn.Module.train:
+    if not _has_own_train(module):
         return
     before = dict(vars(module), training=False)
     if any(before.get(name) is not x for name, x in vars(module.eval()).items()):
         message = (
-            f"func makes a {type(module).__name__}, which has its own train method, and leaves it "
-            "in training mode; call eval() on it where you make it"
+            f"func uses a {type(module).__name__}, which has its own train method, in training "
+            "mode; call eval() on it where you make or load it"
         )
         raise with_remedy(ValueError(message))
 

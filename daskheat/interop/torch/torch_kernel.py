@@ -62,10 +62,9 @@ def torch_kernel(func: Callable[..., Any]) -> Callable[..., Any]:
     its code assigns with ``global``, or a class defined with keywords.
 
     Such a module acts as in evaluation mode because, while a kernel runs, daskheat puts a property
-    in place of ``torch.nn.Module.training``, and wraps the calls of TorchScript and exported
-    modules. A module that ``func`` makes is a `ValueError` if its own override of ``train`` would
-    change its attributes. For one that ``func`` finds or unpickles, that override is not run, and
-    threads that ``func`` starts see the true mode, so call ``eval()`` on it yourself.
+    in place of ``torch.nn.Module.training``, and wraps the calls of modules. One in training mode
+    is a `ValueError` if its own override of ``train`` would change its attributes. Threads that
+    ``func`` starts see the true mode.
 
     Call ``eval()`` before you export or trace too: a graph shows dropout and running statistics,
     but keeps no sign of your own ``if self.training``. A module from ``torch.export.unflatten`` is

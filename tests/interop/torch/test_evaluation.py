@@ -207,6 +207,17 @@ def test_a_module_that_func_makes_is_evaluated_or_refused():
         np.testing.assert_array_equal(dh.torch_kernel(func)(A), A)
 
 
+def test_a_module_that_func_finds_is_evaluated_or_refused_and_never_changed():
+    net, harmless = nn.Sequential(OwnFlag()), FrozenNorm()
+    saved = pickle.dumps(net)
+    for func in net, lambda t: pickle.loads(saved)(t):
+        with pytest.raises(ValueError, match=r"OwnFlag.*call eval\(\)"):
+            CALL(A, func)
+    np.testing.assert_array_equal(CALL(A, harmless), A)
+    assert (net[0].is_noisy, modes(net), harmless.training) == (True, [True, True], True)
+    np.testing.assert_array_equal(CALL(A, net.eval()), A)
+
+
 def test_a_module_that_calls_a_kernel_keeps_its_mode():
     class Outer(nn.Module):
         def forward(self, a):

@@ -280,11 +280,19 @@ def test_a_lazy_latitude_is_checked_when_computed(output):
 
 
 @pytest.mark.parametrize(
-    ("name", "attrs"),
-    [("rlat", {"units": "degrees_north", "standard_name": "grid_latitude"}), ("lat", {})],
+    ("name", "attrs"), [("rlat", {}), ("north", {"standard_name": "grid_latitude"})]
 )
-def test_the_standard_name_decides_which_is_the_latitude(name, attrs):
-    x = curvilinear((20, 80)).assign_coords({name: ("y", np.arange(5.0), attrs)}).chunk(y=2)
+def test_a_rotated_pole_grid_is_weighted_by_its_own_latitude(name, attrs):
+    own = np.linspace(-40, 40, 5)
+    x = curvilinear((20, 80)).assign_coords({name: ("y", own, attrs)}).chunk(y=2)
+    x.nav_lat.attrs["standard_name"] = "latitude"
+    weights = np.cos(np.deg2rad(own.repeat(4))) ** 0.5
+    found = x.heat.eof("time", 2, weights="coslat").explained_variance
+    np.testing.assert_allclose(found, by_numpy(x.values.reshape(12, -1), 2, weights)[2])
+
+
+def test_the_standard_name_decides_which_is_the_latitude():
+    x = curvilinear((20, 80)).assign_coords(lat=("y", np.arange(5.0))).chunk(y=2)
     x.nav_lat.attrs["standard_name"] = "latitude"
     x = x.assign_coords(site=((), 40.0, {"standard_name": "latitude"}))
     weights = np.cos(np.deg2rad(np.linspace(20, 80, 20))) ** 0.5

@@ -138,8 +138,8 @@ def eof(
     Seasonal cycles and trends are not removed; see `anomalies` and `detrend`.
 
     If several coordinates look like a latitude, ``"coslat"`` takes the one whose ``standard_name``
-    is ``"latitude"``. The cells of a rotated-pole grid have areas in proportion to the cosine of
-    ``rlat`` instead, so pass weights made of that.
+    is ``"latitude"``. On a rotated-pole grid it takes ``rlat`` or ``grid_latitude``, because that
+    gives the cells' areas.
 
     ``method="auto"`` is direct where the shorter side is within about ``30k + 100``. The direct
     method works in the data's precision, but means and variances are summed in double precision.

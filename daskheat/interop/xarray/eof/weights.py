@@ -15,17 +15,18 @@ from daskheat.interop.xarray.labels import coords_on, labelled, lazy_data, requi
 from daskheat.linalg._matrix.plan import cut_to_fit
 
 _NAMES = {"lat", "latitude", "lats", "nav_lat", "xlat"}
+_ROTATED_NAMES = {"rlat", "grid_latitude"}
 _UNITS = {"degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", "degreen"}
 
 
 def _evidence(coord: xr.DataArray) -> int:
     """Rank a coordinate as a latitude: 0 is none, and a standard name outranks all else."""
     standard, units = coord.attrs.get("standard_name"), str(coord.attrs.get("units")).lower()
-    if standard == "latitude":
+    name = str(coord.name).lower()
+    # The areas of a rotated-pole grid's cells follow its own latitude, and not the true one.
+    if standard == "grid_latitude" or name in _ROTATED_NAMES:
         return 3
-    if units in _UNITS or str(coord.name).lower() in _NAMES:
-        return 1 if standard == "grid_latitude" else 2
-    return 0
+    return 2 if standard == "latitude" else int(units in _UNITS or name in _NAMES)
 
 
 def _root_cosine(latitude: Chunk, message: str) -> Chunk:

@@ -27,7 +27,7 @@ _FEW_CELLS = 2**17
 _FEW_CHUNKS = 4
 # A single chunk of up to this many cells is one LAPACK or FFT call that tiles would not speed up.
 _ONE_CALL_CELLS = 2**20
-# Dask's substitution and Cholesky are lean, and win up to this many chunks on a side.
+# Dask's substitution is lean, and wins up to this many chunks on a side.
 _FEW_TILES = 8
 # Substitution with more multiplications than this gains more from daskheat than planning costs.
 _LITTLE_WORK = 2**28

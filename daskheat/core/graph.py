@@ -128,21 +128,24 @@ class Graph:
         """Refer to a task of this graph, which need not have been added yet."""
         return TaskRef((self._name(label), *index))
 
+    def _put(self, task: Any) -> TaskRef:
+        self._tasks[task.key] = task
+        return TaskRef(task.key)
+
     def add(
         self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any
     ) -> TaskRef:
         """Add a task, and return the reference by which others get its result."""
-        key: Key = (self._name(label), *index)
-        self._tasks[key] = PlainTask(key, func, *args)
-        return TaskRef(key)
+        return self._put(PlainTask((self._name(label), *index), func, *args))
 
     def add_cut(
         self, label: str, index: Sequence[Any], func: Callable[..., Any], *args: Any
     ) -> TaskRef:
-        """Like `add`, for a `CutTask`."""
-        key: Key = (self._name(label), *index)
-        self._tasks[key] = CutTask(key, func, *args)
-        return TaskRef(key)
+        """Like `add`, for a task that copies pieces. With one source, it is a `CutTask`."""
+        task = CutTask((self._name(label), *index), func, *args)
+        if len(task.dependencies) == 1:
+            return self._put(task)
+        return self.add(label, index, func, *args)
 
     def add_tile(
         self,
@@ -162,22 +165,18 @@ class Graph:
         rank = len(self._tasks) if rank is None and self._ordered else rank
         turn = Turn(self._token, self._aspect, rank, tile) if self._aspect else None
         uses_files = self._uses_files and not isinstance(tile, str)
-        self._tasks[key] = TileTask(key, func, *args, turn=turn, uses_files=uses_files)
-        return TaskRef(key)
+        return self._put(TileTask(key, func, *args, turn=turn, uses_files=uses_files))
 
     def constant(self, label: str, value: Any, index: Sequence[int] = (0,)) -> TaskRef:
         """Hold ``value`` under a key of its own, so that it travels once to each worker.
 
         The value must be among the graph's parameters.
         """
-        key: Key = (self._name(label), *index)
-        self._tasks[key] = DataNode(key, value)
-        return TaskRef(key)
+        return self._put(DataNode((self._name(label), *index), value))
 
     def alias(self, label: str, index: Sequence[int], target: TaskRef) -> None:
         """Give the result of ``target`` a second key."""
-        key: Key = (self._name(label), *index)
-        self._tasks[key] = Alias(key, target.key)
+        self._put(Alias((self._name(label), *index), target.key))
 
     def read(
         self, label: str | None, reads: Iterable[Read], itemsize: int

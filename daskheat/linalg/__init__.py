@@ -5,7 +5,7 @@ from numpy.linalg import LinAlgError
 from daskheat.linalg._cg.api import cg
 from daskheat.linalg._cholesky import CholeskyFactorization, cholesky, cholesky_factor
 from daskheat.linalg._eigh import eigh, eigvalsh
-from daskheat.linalg._lstsq import lstsq
+from daskheat.linalg._lstsq.api import lstsq
 from daskheat.linalg._lu.api import LUFactorization, det, inv, lu_factor, slogdet, solve
 from daskheat.linalg._matmul import gram, matmul
 from daskheat.linalg._norm import norm

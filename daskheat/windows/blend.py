@@ -22,7 +22,8 @@ from daskheat.windows.arguments import PerAxis, as_axes, bind, per_axis
 from daskheat.windows.batches import Batching, as_batching, batches, map_batches, part_of
 from daskheat.windows.graph import WindowSource
 from daskheat.windows.halo.boundaries import as_padded, as_sides
-from daskheat.windows.halo.exchange import Store, build_block, exchange
+from daskheat.windows.halo.exchange import build_block
+from daskheat.windows.halo.padding import padded_blocks
 from daskheat.windows.kernels import gather_extent
 from daskheat.windows.overlap_add import add_extents, fold_axis, total_weight, weigher
 from daskheat.windows.plan.chunks import fit, mapped_chunks
@@ -239,13 +240,8 @@ def _padded(x: Array, scalings: Mapping[int, Scaling], boundary: Any) -> Array:
         wanted[a] = tuple(sizes)
     others = [a for a in range(x.ndim) if a not in short]
     chunks = fit(tuple(wanted), math.prod, source.budget, [others])
-    frames = [
-        [(range(cells.start - before, cells.stop - before),) for cells in spans(sizes)]
-        for sizes, (before, _) in zip(chunks, depths, strict=True)
-    ]
     graph = Graph(padded.inputs, "blend-pad", axes, list(walls.items()), chunks)
-    blocks = exchange(graph, "blend-edges", (), Store.of(x), axes, frames, walls)
-    for index, arguments in zip(np.ndindex(*map(len, chunks)), blocks, strict=True):
+    for index, arguments in padded_blocks(graph, "blend-edges", padded, chunks):
         graph.add("blend-pad", index, build_block, *arguments)
     return graph.array("blend-pad", source.restore_unknown(chunks), meta_like(x))
 

@@ -171,11 +171,8 @@ def regroup(x: Array, chunks: Chunks) -> Array:
         return x
     graph = Graph([x], "window-join", chunks)
     for index, pieces, _ in source.blocks(chunks, {}):
-        if max(map(len, pieces), default=1) == 1:
-            graph.add_cut("window-join", index, join_block, *source.fetch(graph, None, pieces))
-        else:
-            reads = source.fetch(graph, "window-piece", pieces)
-            graph.add("window-join", index, join_block, *reads)
+        label = "window-piece" if max(map(len, pieces), default=1) > 1 else None
+        graph.add_cut("window-join", index, join_block, *source.fetch(graph, label, pieces))
     # Along an axis where blocks are only joined or only cut, none reads a neighbour's chunk.
     cuts = zip(map(set, source.bounds), (set(edges(sizes)) for sizes in chunks), strict=True)
     shifted = [a for a, (old, new) in enumerate(cuts) if old - new and new - old]

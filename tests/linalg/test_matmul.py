@@ -142,3 +142,10 @@ def test_a_batch_that_shares_one_large_matrix_takes_few_tasks(shared_first):
     c = linalg.matmul(da.from_array(a, 400), da.from_array(b, 400))
     assert len(c.dask) < 100
     np.testing.assert_allclose(c.compute(), a @ b, atol=1e-10)
+
+
+def test_a_worker_process_gets_a_second_tile_to_overlap_its_transfers():
+    x = da.ones((4096, 4096), chunks=256)
+    assert labels_of(linalg.matmul(x, x)).count("matmul-tile") == 2
+    with planning_for(2, 2**33):
+        assert labels_of(linalg.matmul(x, x)).count("matmul-tile") == 4

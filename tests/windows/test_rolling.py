@@ -201,3 +201,9 @@ def test_a_fault_of_numbas_cache_costs_one_compilation(fault, tmp_path, monkeypa
         (file,) = tmp_path.rglob(fault)
         file.write_bytes(file.read_bytes()[:40])
     assert [loads_from_disk(), loads_from_disk()] == [False, True]
+
+
+def test_threads_cut_no_pieces_out_of_persisted_chunks():
+    x = da.ones(2**21, chunks=2**19)
+    assert "window-piece" in labels_of(dh.rolling(x, "mean", 0, 9))
+    assert "window-piece" not in labels_of(dh.rolling(x.persist(), "mean", 0, 9))

@@ -173,8 +173,7 @@ def add_blocks(
             few = 1 if graph.is_shared else _FEW_STRIPS
             if graph.is_spread or len(parts) > few or sum(sizes) * itemsize > limit:
                 reads = graph.read(strips[0].cut_label, pieces, itemsize)
-            add = graph.add_cut if len(refs) == 1 else graph.add
-            add(label, (i, j), build, TileSpec(shape, meta.dtype, reads[0]), *reads[1])
+            graph.add_cut(label, (i, j), build, TileSpec(shape, meta.dtype, reads[0]), *reads[1])
 
 
 def emit_matrix(

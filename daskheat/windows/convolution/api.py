@@ -11,14 +11,14 @@ from daskheat.core.arguments import as_choice, as_dense, require_known_chunks
 from daskheat.core.graph import Graph, budget_of
 from daskheat.core.kinds import keeps_kind
 from daskheat.core.workers import is_on_gpu
-from daskheat.indexing.cuts import Sizes, merge, spans
+from daskheat.indexing.cuts import Sizes, merge
 from daskheat.windows.arguments import as_axes
 from daskheat.windows.convolution.kernels import convolve_block
 from daskheat.windows.convolution.plan import plan_passes
 from daskheat.windows.graph import regroup, stream_frames
 from daskheat.windows.halo.boundaries import as_padded, as_sides
-from daskheat.windows.halo.exchange import Store, build_block, exchange
-from daskheat.windows.halo.padding import with_constant_for_none
+from daskheat.windows.halo.exchange import build_block
+from daskheat.windows.halo.padding import padded_blocks, with_constant_for_none
 from daskheat.windows.plan.chunks import fit_result, resized
 from daskheat.windows.weights import as_host_array
 
@@ -156,13 +156,9 @@ def convolve(
     graph = Graph(
         padded.inputs, "convolve", padded.axes, [*padded.walls.items()], passes, dtype, working
     )
-    frames = [
-        [(range(cells.start - before, cells.stop - before + size - 1),) for cells in spans(counts)]
-        for counts, (before, _), size in zip(working, depths, sizes, strict=True)
-    ]
-    blocks = exchange(graph, "convolve-edges", (), Store.of(x), padded.axes, frames, padded.walls)
+    blocks = padded_blocks(graph, "convolve-edges", padded, working, [n - 1 for n in sizes])
     shared, grid = graph.constant("convolve-kernel", passes), list(map(len, working))
-    for index, arguments in zip(np.ndindex(*grid), blocks, strict=True):
+    for index, arguments in blocks:
         graph.add(
             "convolve", index, convolve_block, inline(build_block, *arguments), shared, work, dtype
         )

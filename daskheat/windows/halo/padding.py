@@ -1,14 +1,16 @@
 """An array with its ghost cells in chunks of their own, so that its other chunks are not copied."""
 
 import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from daskheat.core.adapter import Array, block_of, meta_like
 from daskheat.core.arguments import require_known_chunks
 from daskheat.core.graph import Graph, budget_of
-from daskheat.indexing.cuts import cut_evenly, spans
-from daskheat.windows.halo.boundaries import Depths, Sides, as_padded
+from daskheat.indexing.cuts import Sizes, cut_evenly, spans
+from daskheat.windows.halo.boundaries import Depths, Padded, Sides, as_padded
 from daskheat.windows.halo.exchange import Store, build_block, exchange
 
 
@@ -29,6 +31,23 @@ def has_boundary(pair: tuple[object, object]) -> bool:
     return not all(map(_is_none, pair))
 
 
+def padded_blocks(
+    graph: Graph, label: str, padded: Padded, chunks: Sequence[Sizes], overlaps: Sequence[int] = ()
+) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Cut a padded array into ``chunks``, each with so many cells of the next as ``overlaps`` say.
+
+    Yield each block's index, and its arguments for `build_block`.
+    """
+    x, axes, walls = padded
+    befores = [axis.depth[0] for axis in axes]
+    frames = [
+        [(range(cells.start - before, cells.stop - before + more),) for cells in spans(sizes)]
+        for sizes, before, more in zip(chunks, befores, overlaps or [0] * x.ndim, strict=True)
+    ]
+    blocks = exchange(graph, label, (), Store.of(x), axes, frames, walls)
+    return zip(np.ndindex(*map(len, chunks)), blocks, strict=True)
+
+
 def extended(x: Array, depths: Depths, sides: Sides) -> Array:
     """Return what ``numpy.pad`` would. No side with a depth may have the rule "none"."""
     require_known_chunks(x, "x")
@@ -42,13 +61,8 @@ def extended(x: Array, depths: Depths, sides: Sides) -> Array:
     chunks = [
         (*before, *sizes, *after) for (before, after), sizes in zip(ghosts, x.chunks, strict=True)
     ]
-    frames = [
-        [(range(cells.start - depth, cells.stop - depth),) for cells in spans(sizes)]
-        for sizes, (depth, _) in zip(chunks, depths, strict=True)
-    ]
     graph = Graph(padded.inputs, "pad", axes, list(walls.items()))
-    blocks = exchange(graph, "pad-edges", (), Store.of(x), axes, frames, walls)
-    for index, arguments in zip(np.ndindex(*map(len, chunks)), blocks, strict=True):
+    for index, arguments in padded_blocks(graph, "pad-edges", padded, chunks):
         own = [i - len(before) for i, (before, _) in zip(index, ghosts, strict=True)]
         if all(0 <= i < n for i, n in zip(own, x.numblocks, strict=True)):
             graph.alias("pad", index, block_of(x, *own))

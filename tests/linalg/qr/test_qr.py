@@ -2,7 +2,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-import sparse
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -202,7 +202,7 @@ def test_keys_follow_the_arguments_and_the_tiling():
         (np.ones((3, 3)), "economic", ValueError, "mode must be one of"),
         (np.ones((3, 3), "float16"), "r", TypeError, "float16"),
         (np.ma.ones((3, 3)), "r", TypeError, "MaskedArray"),
-        (da.from_array(sparse.eye(3), asarray=False), "r", TypeError, "COO"),
+        (da.from_array(scipy.sparse.eye_array(3).tocsr(), asarray=False), "r", TypeError, "csr"),
         (da.ones((3, 3))[:, da.ones(3) > 0], "r", ValueError, "compute_chunk_sizes"),
     ],
 )

@@ -88,12 +88,18 @@ def preconditioned_r(p: Chunk, gram: Chunk, may_be_zero: Chunk = False) -> Chunk
     return None if lower is None else backend(p).product(p, lower).T * ~is_zero
 
 
+def _suits_gram(tile: Chunk) -> bool:
+    """Tell whether a tile is large and tall enough for a first Gram matrix, and on the host."""
+    m, n = tile.shape
+    return not backend(tile).QUEUES_WORK and n >= _MIN_COLUMNS and m >= _MIN_ASPECT * n
+
+
 @np.errstate(all="ignore")
 def cholesky_qr2(tile: Chunk) -> Chunk | None:
     """Return R in mn² flops, or 3mn² with a second pass; ``None`` if another method must do it."""
     m, n = tile.shape
     ops = backend(tile)
-    if ops.QUEUES_WORK or n < _MIN_COLUMNS or m < _MIN_ASPECT * n:
+    if not _suits_gram(tile):
         return None
     one_pass_only = n > FAST_HOUSEHOLDER_WIDTH
     # If a quarter of the columns fail the test, so would all: a sixteenth of the work tells.
@@ -118,7 +124,7 @@ def cholesky_qr2(tile: Chunk) -> Chunk | None:
 def one_pass_qr(tile: Chunk) -> tuple[Basis, Chunk] | None:
     """Return Q and R in mn² flops if the tile needs no preconditioner. Q is the tile itself."""
     (m, n), ops = tile.shape, backend(tile)
-    if ops.QUEUES_WORK or n < _MIN_COLUMNS or m < _MIN_ASPECT * n:
+    if not _suits_gram(tile):
         return None
     # A few rows of a few columns show most tiles that would fail, for next to no work.
     columns = min(n, _TRIED_COLUMNS)

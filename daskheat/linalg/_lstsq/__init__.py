@@ -1,0 +1,1 @@
+"""Least squares through QR, with NumPy's rank and minimum-norm answer."""

@@ -42,7 +42,8 @@ def _aligned_bytes(count: int) -> np.ndarray:
     spare = -count % _HUGE_PAGE
     length = count + spare if spare <= _MOST_WASTE * count else count
     pages = mmap.mmap(-1, length + _HUGE_PAGE, mmap.MAP_PRIVATE)
-    skipped = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE
+    # Unlike this attribute, ``ctypes`` runs Python code, whose frame a profiler may hold on to.
+    skipped = -np.frombuffer(pages, np.uint8).__array_interface__["data"][0] % _HUGE_PAGE
     # The skipped bytes are never touched, but any after the end would fill up the last page.
     pages.resize(skipped + length)
     pages.madvise(mmap.MADV_HUGEPAGE)

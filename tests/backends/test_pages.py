@@ -2,6 +2,7 @@
 
 import mmap
 import pickle
+import sys
 import tracemalloc
 
 import dask.array as da
@@ -47,6 +48,17 @@ def test_results_lie_on_huge_pages():
     for result in dh.rolling(x, "mean", 0, 3), dh.halo(x, 1), dh.linalg.qr(x)[0]:
         blocks = result.persist().dask.values()
         assert [block.ctypes.data % PAGE for block in blocks] == [0, 0]
+
+
+@needs_huge_pages
+def test_a_profiler_may_hold_every_frame():
+    frames = []
+    sys.setprofile(lambda frame, *_: frames.append(frame))
+    try:
+        block = pages.new_block(LIKE, (PAGE,))
+    finally:
+        sys.setprofile(None)
+    assert block.ctypes.data % PAGE == 0
 
 
 def test_numpy_allocates_if_a_mapping_is_refused_or_would_not_be_traced(monkeypatch):

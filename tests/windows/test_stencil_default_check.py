@@ -159,6 +159,17 @@ def test_a_far_read_is_found_away_from_the_middle(place):
         build(filling_gaps, da.where((jet > 1) & (x > 0), np.nan, x)).compute()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_seeded_noise_is_not_taken_for_a_reach_that_varies(seed):
+    a = np.random.default_rng(seed).random((256, 256)) * 1e4
+
+    def counts(u, step):
+        return np.random.default_rng(step).poisson(u) * 1.0
+
+    found = build(counts, da.from_array(a, 64), steps=10).compute()
+    assert found.mean() == pytest.approx(a.mean(), rel=0.01)
+
+
 def warns_below_zero(u):
     if u.min() < 0:
         warnings.warn("negative", stacklevel=1)

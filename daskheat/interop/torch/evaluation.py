@@ -9,7 +9,7 @@ import copy
 import functools
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -61,9 +61,10 @@ def evaluate(func: Callable[[], Any]) -> Any:
         _thread.made = {}  # The check calls eval, which must not take a module out of made.
         for module in made.values():
             _require_no_own_mode(module)
-        for key, module in (_thread.hidden | _thread.found).items():
+        used = (_thread.hidden | _thread.found).values()
+        for key, module in {id(part): part for x in used for part in x.modules()}.items():
             if _has_own_train(module) and vars(module).get("training") and key not in _cleared:
-                _require_no_own_mode(_trial_copy(module))
+                _require_no_own_mode(module, on_a_copy=True)
                 _cleared[key] = module
         return result
     finally:
@@ -112,7 +113,7 @@ def _replacements() -> list[tuple[type, str, Any]]:
 
     def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         # A module with a flag of its own may never read the mode, so only its call shows it.
-        if not is_compiling() and _thread.in_kernel and module.__dict__.get("training"):
+        if not is_compiling() and _thread.in_kernel and module.__dict__.get("training", True):
             _thread.found[id(module)] = module
         return call_plain(module, *args, **kwargs)
 
@@ -138,21 +139,21 @@ def _has_own_train(module: Any) -> bool:
     return type(module).train is not require_torch().nn.Module.train
 
 
-def _trial_copy(module: Any) -> Any:
-    """Copy the tree of modules and their weights, which an override of ``train`` may change."""
-    twin = object.__new__(type(module))
-    children = {name: x if x is None else _trial_copy(x) for name, x in module._modules.items()}
-    weights = copy.deepcopy(module._parameters), copy.deepcopy(module._buffers)
-    vars(twin).update(vars(module), _modules=children, _parameters=weights[0], _buffers=weights[1])
-    return twin
+def _changes_by_eval(module: Any) -> bool:
+    before = [(part, dict(vars(part))) for part in module.modules()]
+    module.eval()
+    new = ((old, *item) for part, old in before for item in vars(part).items())
+    return any(old.get(name) is not x for old, name, x in new if name != "training")
 
 
-def _require_no_own_mode(module: Any) -> None:
+def _require_no_own_mode(module: Any, on_a_copy: bool = False) -> None:
     """Refuse a module whose own ``train`` had more to do, such as to merge an adapter."""
-    if not _has_own_train(module):
-        return
-    before = dict(vars(module), training=False)
-    if any(before.get(name) is not x for name, x in vars(module.eval()).items()):
+    changes = False
+    # Some modules cannot be copied, and some use the name ``train`` for a training loop.
+    with suppress(Exception):
+        if _has_own_train(module):
+            changes = _changes_by_eval(copy.deepcopy(module) if on_a_copy else module)
+    if changes:
         message = (
             f"func uses a {type(module).__name__}, which has its own train method, in training "
             "mode; call eval() on it where you make or load it"

@@ -63,8 +63,9 @@ def torch_kernel(func: Callable[..., Any]) -> Callable[..., Any]:
 
     Such a module acts as in evaluation mode because, while a kernel runs, daskheat puts a property
     in place of ``torch.nn.Module.training``, and wraps the calls of modules. One in training mode
-    is a `ValueError` if its own override of ``train`` would change its attributes. Threads that
-    ``func`` starts see the true mode.
+    is a `ValueError` if its own override of ``train`` would change its attributes, which is tried
+    on a copy. That misses a module that is used through ``forward`` alone, and settings in other
+    objects. Threads that ``func`` starts see the true mode.
 
     Call ``eval()`` before you export or trace too: a graph shows dropout and running statistics,
     but keeps no sign of your own ``if self.training``. A module from ``torch.export.unflatten`` is

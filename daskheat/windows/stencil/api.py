@@ -117,7 +117,7 @@ def stencil(
     values, or reads as far as a velocity says. So by default, in the first and the last step, the
     task in the middle of the array shuffles the cells beyond ``depth`` around a small patch, and
     raises if the patch changes by more than noise. If the reach seems to depend on the values, it
-    does so all over the array, where values are largest and at a NaN, in up to nine steps.
+    does so all over the array, where values are largest and at a NaN, and in the middle step too.
 
     The check can miss a read that only rare values or an untried step number cause, and one whose
     effect in a step is within 16 epsilons or within the noise.

@@ -33,8 +33,8 @@ from daskheat.windows.stencil.trials import (
 _CELLS, _FEWEST_TRIALS, _MOST_TRIALS = 2**21, 6, 96
 # A whole axis up to this length is tried at its true length, as it may hold components.
 _COMPONENTS = 64
-# A function whose reach depends on the values is watched in this many steps.
-_WATCHED_STEPS = 8
+# Made-up values of these sizes show whether a function reads as far as they say.
+_LADDER = [2.0**power for power in range(-10, 11)]
 
 
 class _Sort(NamedTuple):
@@ -170,7 +170,7 @@ def screen_reach(
         return None
     trials = _Trials(worker_copy(func), _on_host(scheme), operands, _shortened(whole))
     sorts = (*trials.small_sorts, *_SORTS[1:4]) * trials.repeats
-    doubtful, is_watched = [], False
+    doubtful, is_repeatable = [], False
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for number, step in enumerate([*_step_numbers(steps, len(sorts)), steps[0]]):
             with suppress(*FAILURES):  # It may need a GPU, or values from its own domain.
@@ -179,14 +179,32 @@ def screen_reach(
                 trial = trial if number < len(sorts) else trials.with_gaps(trial)
                 wide = trial.inner(trial.widths)
                 if not trial.agrees(trials.depths, wide):
-                    # A function that only draws noise differs on the same block too.
-                    doubtful, is_watched = [step], trial.agrees(trial.widths, wide)
+                    doubtful, is_repeatable = [step], trial.agrees(trial.widths, wide)
                     break
         for step in doubtful:
             if error := _fixed_reach(trials, step):
                 raise error
-    watched = _step_numbers(steps, _WATCHED_STEPS) if is_watched else [steps[0], steps[-1]]
-    return DataCheck(tuple(whole), tuple(sorted({*watched, *doubtful})), is_watched)
+        varies = is_repeatable and _reach_varies(trials, doubtful[0])
+    watched = {steps[0], steps[len(steps) // 2 if varies else 0], steps[-1], *doubtful}
+    return DataCheck(tuple(whole), tuple(sorted(watched)), varies)
+
+
+def _reach_varies(trials: _Trials, step: int) -> bool:
+    """Tell whether larger values or gaps make the function read a little too far.
+
+    Seeded noise would change with every cut of the block, however far that is from the cells.
+    """
+    depths, margin = trials.depths, trials.margin + 2 * int(np.max(trials.depths))
+    sorts = [_Sort((low, size), (0, math.ceil(size))) for size in _LADDER for low in (-size, 0)]
+    for sort in [*sorts, None]:
+        with suppress(*FAILURES):
+            trial = trials.make([sort or _SORTS[0]], step, margin)
+            trial = trial if sort else trials.with_gaps(trial)
+            if not trial.agrees(depths, wide := trial.inner(trial.widths)):
+                least = np.add(trial.widths, depths) // 2
+                cuts = trials.rng.integers(least, trial.widths, (REPEATS, *least.shape), int, True)
+                return all(trial.agrees(kept, wide) for kept in cuts.tolist())
+    return False
 
 
 def _fixed_reach(trials: _Trials, step: int) -> ValueError | None:

@@ -33,8 +33,8 @@ class DataCheck:
 
     whole: tuple[int, ...]
     steps: tuple[int, ...]
-    #: Whether its reach seems to depend on the values. Every tile is then tried at its `_extremes`.
-    is_doubtful: bool
+    #: Whether its reach depends on the values. Every tile is then tried at its `_extremes`.
+    reach_varies: bool
 
     def __call__(
         self,
@@ -50,7 +50,7 @@ class DataCheck:
         axes, shape = scheme.axes[0], blocks[0].shape
         depths, epsilon = [axis.depth for axis in axes], np.finfo("f4").eps.item()
         # Only the cells at a patch's rim can read its margins, so a suspect cell stands alone.
-        centres = _extremes(blocks) if self.is_doubtful else []
+        centres = _extremes(blocks) if self.reach_varies else []
         patches = [self._patch(shape, depths, centre, 1) for centre in centres]
         if all(axis.length // 2 in cells for axis, cells in zip(axes, tile, strict=True)):
             side = 3 * trial_sides(len(shape) - len(self.whole))[1]

@@ -218,6 +218,34 @@ def test_a_module_that_func_finds_is_evaluated_or_refused_and_never_changed():
     np.testing.assert_array_equal(CALL(A, net.eval()), A)
 
 
+class Student(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.teachers, self.body = [nn.Dropout()], torch.jit.script(nn.Identity())
+
+    def train(self, mode=True):
+        self.teachers[0].train(mode)
+        super().train(mode)
+
+    def forward(self, t):
+        return self.body(t)
+
+
+class Parent(nn.Sequential):
+    def train(self, mode=True):
+        self[0].p = 0.5 * mode
+        return super().train(mode)
+
+
+def test_trying_a_found_modules_train_touches_nothing_and_sees_its_children():
+    student = Student()
+    np.testing.assert_array_equal(CALL(A, student), A)
+    assert [student.teachers[0].training, *modes(student)] == [True] * 3
+    for net in Parent(nn.Dropout()), torch.compile(OwnFlag(), backend="eager"):
+        with pytest.raises(ValueError, match=r"call eval\(\)"):
+            CALL(A, net)
+
+
 def test_a_module_that_calls_a_kernel_keeps_its_mode():
     class Outer(nn.Module):
         def forward(self, a):

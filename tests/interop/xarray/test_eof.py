@@ -295,6 +295,7 @@ def test_the_standard_name_decides_which_is_the_latitude():
     x = curvilinear((20, 80)).assign_coords(lat=("y", np.arange(5.0))).chunk(y=2)
     x.nav_lat.attrs["standard_name"] = "latitude"
     x = x.assign_coords(site=((), 40.0, {"standard_name": "latitude"}))
+    x = x.assign_coords(rlat=(x.nav_lat.dims, np.zeros((5, 4))))
     weights = np.cos(np.deg2rad(np.linspace(20, 80, 20))) ** 0.5
     found = x.heat.eof("time", 2, weights="coslat").explained_variance
     np.testing.assert_allclose(found, by_numpy(x.values.reshape(12, -1), 2, weights)[2])

@@ -24,8 +24,9 @@ def _evidence(coord: xr.DataArray) -> int:
     standard, units = coord.attrs.get("standard_name"), str(coord.attrs.get("units")).lower()
     name = str(coord.name).lower()
     # The areas of a rotated-pole grid's cells follow its own latitude, and not the true one.
+    # Data that was moved to another grid keeps it as a coordinate of two dimensions.
     if standard == "grid_latitude" or name in _ROTATED_NAMES:
-        return 3
+        return 3 if coord.ndim < 2 else 0
     return 2 if standard == "latitude" else int(units in _UNITS or name in _NAMES)
 
 

@@ -37,12 +37,17 @@ def worker_processes(count: int, threads: int = 1, **settings: object) -> Iterat
         yield client
 
 
+def _wait(results: Any) -> None:
+    """Wait as ``distributed.wait`` does, which needs a default client, and raise any error."""
+    for future in futures_of(results):
+        if future.status != "finished" and (error := future.exception()):
+            raise error
+
+
 def persist_on(client: Client, *arrays: da.Array) -> list[da.Array]:
     """Return ``arrays`` persisted on ``client``, once all their chunks are ready."""
     persisted: list[da.Array] = client.persist(list(arrays))
-    for future in futures_of(persisted):  # distributed.wait needs a default client
-        if error := future.exception():
-            raise error
+    _wait(persisted)
     return persisted
 
 
@@ -91,9 +96,7 @@ def copy_to(client: Client, x: da.Array) -> da.Array:
 
 def _finished(call: Callable[..., Any], *operands: Any) -> Any:
     result = call(*operands)
-    for future in futures_of(result):
-        if error := future.exception():
-            raise error
+    _wait(result)
     return result
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import sys
 import threading
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
@@ -46,9 +45,14 @@ def _pool(depth: int, threads: int) -> ThreadPoolExecutor:
 
 def _schedulers_in(thread: int) -> list[FrameType]:
     """Return the calls of Dask's local scheduler that a thread is in."""
-    top = sys._current_frames().get(thread)
-    frames = traceback.walk_stack(top) if top else ()
-    return [frame for frame, _ in frames if frame.f_code is get_async.__code__]
+    frame, found = sys._current_frames().get(thread), []
+    # No name may be left that refers to this call's own frame. That cycle would keep the arrays
+    # of all its callers until the next garbage collection.
+    while frame is not None:
+        if frame.f_code is get_async.__code__:
+            found.append(frame)
+        frame = frame.f_back
+    return found
 
 
 class LocalScheduler:

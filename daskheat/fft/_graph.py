@@ -132,32 +132,16 @@ class Transform:
         for index in np.ndindex(x.numblocks):
             corner = tuple(map(tuple.__getitem__, bounds, index))
             place = _replaced(index, axis, index[axis + 1], index[axis], count=2)
-            graph.add(
-                "fft-twiddle",
-                place,
-                kernels.twiddle,
-                block_of(x, *index),
-                corner,
-                axis,
-                length,
-                sign,
-            )
+            task = kernels.twiddle, block_of(x, *index), corner, axis, length, sign
+            graph.add("fft-twiddle", place, *task)
         return graph.array("fft-twiddle", chunks, meta_like(x))
 
     def _by_chirps(self, x: Array, axis: int, sign: int) -> Array:
         length, plain = x.shape[axis], Transform("backward", self._dtype, self._budget)
         padded, is_scaled = fast_length(2 * length - 1), (self._norm == "forward") == (sign < 0)
         scale = length**-0.5 if self._norm == "ortho" else 1 / length if is_scaled else 1.0
-        x = _map(
-            "fft-chirp",
-            x.astype(self._dtype),
-            x.chunks,
-            kernels.times_chirp,
-            axis,
-            length,
-            sign,
-            scale,
-        )
+        chirp = kernels.times_chirp, axis, length, sign
+        x = _map("fft-chirp", x.astype(self._dtype), x.chunks, *chirp, scale)
         x = plain.of(x, [Step("fft", axis, padded)])
 
         sizes, meta = regular(padded, self._budget.cells), meta_like(x)
@@ -168,7 +152,7 @@ class Transform:
         response = rechunk_exactly(response, (x.chunks[axis],))[:, *[None] * (x.ndim - 1 - axis)]
 
         x = _first(plain.of(x * response, [Step("ifft", axis, padded)]), axis, length)
-        return _map("fft-chirp", x, x.chunks, kernels.times_chirp, axis, length, sign, 1.0)
+        return _map("fft-chirp", x, x.chunks, *chirp, 1.0)
 
 
 def _mirrored_pieces(bounds: Sizes, cells: range, length: int, offset: int) -> list[Piece]:
@@ -217,14 +201,7 @@ def with_mirror_image(half: Array, axes: Sequence[int], chunks: Chunks) -> Array
             for _, at, source, target in parts
         ]
         placements, refs = graph.read(label, reads, half.itemsize)
-        graph.add(
-            "fft-mirror",
-            index,
-            kernels.assemble,
-            shape,
-            [x[0] for x in parts],
-            placements,
-            List(*refs),
-        )
+        flags = [x[0] for x in parts]
+        graph.add("fft-mirror", index, kernels.assemble, shape, flags, placements, List(*refs))
     graph.cut_at_once("fft-cut")
     return graph.array("fft-mirror", chunks, meta_like(half))

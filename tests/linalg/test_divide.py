@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskheat import linalg
+from daskheat.core.graph import pausing_gc
 from daskheat.core.loops import loop_arrays
 from daskheat.linalg import _divide
 from daskheat.linalg._divide import divide_eigh, divide_svd
@@ -183,7 +184,8 @@ def test_a_block_is_freed_once_it_is_split(monkeypatch):
 
     monkeypatch.setattr(_divide, "_split_at_zero", spy)
     a = with_eigenvalues(0.01 ** np.arange(N))
-    run(divide_eigh, NUMPY, a, 7, k=4, which="smallest", vectors=False)
+    with pausing_gc():
+        run(divide_eigh, NUMPY, a, 7, k=4, which="smallest", vectors=False)
     assert alive[:3] == [0, 1, 1]
 
 

@@ -130,7 +130,7 @@ def test_small_chunks_take_no_more_tasks_than_chunks(size, step):
 
 def test_large_chunks_are_reduced_where_they_lie():
     values = random_data((30 * 12, 5000))
-    x = da.from_array(values, (30, -1))
+    x = da.from_array(values, (30, -1)).map_blocks(np.copy)
     for y in (
         dh.reduce_windows(x, "sum", 0, 7, 7),
         dh.map_windows(lambda batch: batch.sum(axis=1), x, 0, 7, 7),

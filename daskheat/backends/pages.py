@@ -10,11 +10,12 @@ import math
 import mmap
 import os
 import tracemalloc
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from daskheat.backends.chunks import Chunk, namespace, on_host
 _HUGE_PAGE = 2**21
 # A block takes a whole last page if that wastes at most this share of it.
 _MOST_WASTE = 1 / 16
+# As in glibc, so many bytes of freed blocks are kept for new ones, which then need no clearing.
+# Dask tells its worker processes to give memory back at once.
+_SPARE_BYTES = 0 if "MALLOC_TRIM_THRESHOLD_" in os.environ else 2**26
 #: A smaller block gains nothing here.
 FEWEST_BYTES = _HUGE_PAGE / (1 + _MOST_WASTE)
 
@@ -38,16 +42,58 @@ def _has_huge_pages() -> bool:
     return False
 
 
+class _Mapping(NamedTuple):
+    """Memory whose first huge page starts after some ``skipped`` bytes, which are never touched."""
+
+    pages: mmap.mmap
+    skipped: int
+
+    @classmethod
+    def of(cls, length: int) -> "_Mapping":
+        """Map at least so many usable bytes."""
+        pages = mmap.mmap(-1, length + _HUGE_PAGE, mmap.MAP_PRIVATE)
+        pages.madvise(mmap.MADV_HUGEPAGE)
+        # Unlike this attribute, ``ctypes`` runs Python code, whose frame a profiler may hold on to.
+        start = np.frombuffer(pages, np.uint8).__array_interface__["data"][0]
+        return cls(pages, -start % _HUGE_PAGE)
+
+    @property
+    def length(self) -> int:
+        """The usable bytes."""
+        return len(self.pages) - self.skipped
+
+
+# The mappings of the blocks that were freed last. A garbage collection may free a block in the
+# middle of any call here, so this has no lock, and each change to it is one atomic step.
+_spares: list[_Mapping] = []
+
+
+def _keep(mapping: _Mapping) -> None:
+    _spares.append(mapping)
+    with suppress(IndexError):
+        while sum(x.length for x in _spares.copy()) > _SPARE_BYTES:
+            del _spares[0]
+
+
+def _mapping(length: int) -> _Mapping:
+    """Return the smallest spare that is long enough, or else a new mapping."""
+    for spare in sorted(_spares.copy(), key=lambda x: x.length):
+        with suppress(ValueError):  # Another thread has taken it.
+            if spare.length >= length:
+                _spares.remove(spare)
+                return spare
+    return _Mapping.of(length)
+
+
 def _aligned_bytes(count: int) -> np.ndarray:
-    spare = -count % _HUGE_PAGE
-    length = count + spare if spare <= _MOST_WASTE * count else count
-    pages = mmap.mmap(-1, length + _HUGE_PAGE, mmap.MAP_PRIVATE)
-    # Unlike this attribute, ``ctypes`` runs Python code, whose frame a profiler may hold on to.
-    skipped = -np.frombuffer(pages, np.uint8).__array_interface__["data"][0] % _HUGE_PAGE
-    # The skipped bytes are never touched, but any after the end would fill up the last page.
+    rest = -count % _HUGE_PAGE
+    length = count + rest if rest <= _MOST_WASTE * count else count
+    pages, skipped = mapping = _mapping(length)
+    # Any bytes after the end would fill up the last page.
     pages.resize(skipped + length)
-    pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8, count, skipped)
+    block = np.frombuffer(pages, np.uint8, count, skipped)
+    weakref.finalize(block, _keep, mapping).atexit = False
+    return block
 
 
 def new_block(like: Chunk, shape: Sequence[int], dtype: Any = None, order: Any = "C") -> Chunk:
@@ -57,7 +103,8 @@ def new_block(like: Chunk, shape: Sequence[int], dtype: Any = None, order: Any =
     is_large = count >= FEWEST_BYTES and dtype.kind in "biufc"
     # A memory profile sees only what NumPy allocates.
     if is_large and on_host(like) and _has_huge_pages() and not tracemalloc.is_tracing():
-        # If the system refuses the mapping, NumPy finds other memory or raises its own error.
-        with suppress(OSError, OverflowError):
+        # A spare may still be in the course of being freed, and the system may refuse a mapping.
+        # NumPy then finds other memory or raises its own error.
+        with suppress(BufferError, OSError, OverflowError):
             return _aligned_bytes(count).view(dtype).reshape(shape, order=order)
     return namespace(like).empty(tuple(shape), dtype=dtype, order=order)

@@ -4,6 +4,7 @@ import mmap
 import pickle
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
@@ -31,7 +32,9 @@ def test_a_large_block_is_an_aligned_plain_array(shape, dtype, order):
 
 
 @needs_huge_pages
-def test_blocks_take_only_their_own_memory_and_give_it_back():
+def test_blocks_take_only_their_own_memory_and_give_it_back(monkeypatch):
+    monkeypatch.setattr(pages, "_SPARE_BYTES", 2 * PAGE)
+    monkeypatch.setattr(pages, "_spares", [])
     process, size = psutil.Process(), PAGE * 5 // 4
     before = process.memory_info().rss
     blocks = [pages.new_block(LIKE, (size,), "B") for _ in range(40)]
@@ -40,6 +43,31 @@ def test_blocks_take_only_their_own_memory_and_give_it_back():
     assert process.memory_info().rss - before < 1.1 * 40 * size
     del blocks, block
     assert process.memory_info().rss - before < 0.1 * 40 * size
+
+
+@needs_huge_pages
+@pytest.mark.parametrize("view", [lambda x: x.T[1:], memoryview, lambda x: x.ravel().view("B")])
+def test_a_block_is_used_again_only_once_no_view_of_it_is_left(monkeypatch, view):
+    monkeypatch.setattr(pages, "_SPARE_BYTES", 8 * PAGE)
+    monkeypatch.setattr(pages, "_spares", [])
+    first = pages.new_block(LIKE, (1024, 512))
+    address, kept = first.ctypes.data, view(first)
+    del first
+    second = pages.new_block(LIKE, (1024, 512))
+    assert not np.shares_memory(second, kept)
+    del kept
+    assert pages.new_block(LIKE, (512, 512)).ctypes.data == address
+
+
+@needs_huge_pages
+def test_threads_never_share_a_block():
+    def keeps_its_values(number):
+        block = pages.new_block(LIKE, (PAGE * (1 + number % 3),), "B")
+        block.fill(number % 256)
+        return block.min() == block.max() == number % 256
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(keeps_its_values, range(400)))
 
 
 @needs_huge_pages
@@ -74,6 +102,7 @@ def test_numpy_allocates_if_a_mapping_is_refused_or_would_not_be_traced(monkeypa
         raise OSError("too many mappings")
 
     monkeypatch.setattr(mmap, "mmap", refuse)
+    monkeypatch.setattr(pages, "_spares", [])
     assert pages.new_block(LIKE, (PAGE,)).flags.owndata
 
 

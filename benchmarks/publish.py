@@ -1,4 +1,4 @@
-"""Write the tables and charts of the manual's performance page from the benchmarks' JSON."""
+"""Write the performance page's tables and charts, and the README's table, from saved rows."""
 
 import argparse
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.charts import bars, figure_text
 from benchmarks.harness import Row
-from benchmarks.topics import TOPICS, Line, Topic
+from benchmarks.topics import HEADLINES, TOPICS, Line, Topic
 
 _ON_THREADS = "daskheat", "daskheat, threads"
 _NAMES = {"numpy": "NumPy", "scipy": "SciPy", "dask": "Dask", "covariance_eigh": "scikit-learn"}
@@ -82,6 +82,17 @@ def section(name: str, topic: Topic, rows: Sequence[Row], docs: Path) -> str | N
     return f"![The table below as bars]({chart})\n\n{table}"
 
 
+def headlines(rows: Sequence[Row]) -> str | None:
+    """Return the README's table; ``None`` if any of its rows is missing."""
+    cells = []
+    for line in HEADLINES:
+        if (row := _ours(rows, line)) is None:
+            return None
+        peer, _, *ratios = _ratios(rows, line, row)
+        cells.append([line.label, peer, *map(figure_text, ratios)])
+    return _table(["job", "fastest peer", "threads", "worker processes"], cells, 2)
+
+
 def fill(page: str, name: str, text: str) -> str:
     """Replace what stands between the page's ``<!-- name -->`` and ``<!-- end -->``."""
     pattern = rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)"
@@ -115,6 +126,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             page = fill(page, name, f'{text}\n\n`make bench ARGS="{suites}"`, on {machine["cpu"]}.')
             print(f"renewed {name}")
     path.write_text(page, encoding="utf-8")
+    if text := headlines(rows):
+        readme = args.docs.parent / "README.md"
+        readme.write_text(fill(readme.read_text("utf-8"), "headlines", text), "utf-8")
+        print("renewed the README")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ TOPICS = {
             Line("gram, 100,000 × 1,000", "products", "gram"),
             Line("svd, leading 20 of 20,000 × 4,000", "spectra", "leading 20"),
             Line("eigh, leading 10 of an RBF kernel, 10,000²", "spectra", "RBF"),
-            Line("eigh, 4,096²", "spectra", "eigh"),
+            Line("eigh, 4,096², whole spectrum", "spectra", "eigh"),
             Line("eigh, 4,096², divide", "divide", "eigh"),
             Line("svd, 2,048², divide", "divide", "svd"),
             Line("polar, 2,048², on tiles", "divide", "polar"),
@@ -178,3 +178,20 @@ TOPICS = {
         + [Line("from_yaml, 500,000 entries", "fibers", "from_yaml, 500000 ", "from_yaml")]
     ),
 }
+
+#: The README's table, by topic and the beginning of a line's label.
+_HEADLINES = {
+    "analyses": [""],
+    "sparse": ["PCA, 50 of 100,000 × 10,000"],
+    "factorizations": ["Q and R, 400,000 × 128, condition 1e12", "Q and R, 4,096", "solve", "chol"],
+    "spectra": ["matmul, 4,096², chunks of 1,024", "svd, leading", "eigh, 4,096², whole"],
+    "solvers": ["inv, a million", "one more b"],
+    "windows": ["rolling mean", "rolling median, 31", "50 Jacobi"],
+    "filters": ["convolve", "fft2, 6,144², real"],
+}
+HEADLINES = [
+    line
+    for topic, labels in _HEADLINES.items()
+    for line in TOPICS[topic].lines
+    if line.label.startswith(tuple(labels))
+]

@@ -140,6 +140,16 @@ def test_publishing_shows_the_fastest_peer_and_draws(tmp_path, monkeypatch):
     assert (tmp_path / "images" / "speed-topic.png").stat().st_size > 5_000
 
 
+def test_the_readme_gets_its_table_only_from_a_whole_set_of_rows(monkeypatch):
+    rows = [
+        harness.Row("suite", "one", name, 2, [], {}, {"numpy": ratio})
+        for name, ratio in (("daskheat", 1.5), ("daskheat, processes", 0.5))
+    ]
+    assert publish.headlines(rows) is None
+    monkeypatch.setattr(publish, "HEADLINES", [Line("first", "suite", "one")])
+    assert publish.headlines(rows).endswith("| first | NumPy | 1.5 | 0.50 |")
+
+
 @pytest.mark.slow
 def test_the_pages_jobs_exist(capsys):
     main(["--list"])

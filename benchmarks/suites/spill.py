@@ -339,7 +339,9 @@ def _contender(case: Case, way: Way) -> Contender:
             worker_processes(
                 WORKERS, case.threads, memory_limit=way.limit, local_directory=folder
             ) as client,
-            dask.config.set(scheduler=client),
+            # A restarted worker is sent the settings, so they cannot hold the client itself.
+            client.as_current(),
+            dask.config.set(scheduler="distributed"),
         ):
             state.update(client=client, pids=set(client.run(os.getpid).values()))
             a = case.prepare(

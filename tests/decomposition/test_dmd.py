@@ -83,8 +83,11 @@ def test_a_fitted_model_outlives_its_cluster(client, is_large):
     assert bool(futures_of(dmd.modes_)) == is_large
     assert client.submit(getattr, dmd, "rank_").result() == 4
     modes, saved = dmd.modes_.compute(), pickle.dumps(dmd)
-    client.cancel(futures_of(dmd._tall))
+    # Dask's scheduler may drop a client that cancels a key with readers, and this one is shared.
+    for future in futures_of(dmd._tall):
+        future.release()
     for model in [pickle.loads(saved)] + [dmd] * (not is_large):
+        assert not futures_of([model._tall, model.modes_])
         np.testing.assert_array_equal(model.modes_.compute(scheduler="sync"), modes)
         with no_compute():
             np.testing.assert_allclose(model.predict(x[:, 0], 3), x[:, 1:4], atol=1e-13)

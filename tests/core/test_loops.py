@@ -240,12 +240,24 @@ def endless(x, started, ended):
 
 
 def test_ctrl_c_stops_a_local_loop(request):
-    # Importing dask_jobqueue replaces the handler.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    started, ended, noticed = threading.Event(), threading.Event(), threading.Event()
+
+    def interrupt_once(*_):
+        if not noticed.is_set():
+            noticed.set()
+            raise KeyboardInterrupt
+
+    def press_ctrl_c():
+        # Python sleeps through a signal that arrives just as it begins to wait for a lock.
+        while started.wait(30) and not noticed.wait(0.05):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, interrupt_once)
+    user = threading.Thread(target=press_ctrl_c)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    started, ended = threading.Event(), threading.Event()
+    request.addfinalizer(user.join)
     forever = loop("endless", lambda x: endless(x, started, ended), da.ones(2))
-    threading.Thread(target=lambda: started.wait() and os.kill(os.getpid(), signal.SIGINT)).start()
+    user.start()
     with pytest.raises(KeyboardInterrupt):
         forever.compute(scheduler="threads")
     assert ended.wait(30)

@@ -33,6 +33,7 @@ from distributed.protocol import to_serialize
 from distributed.spill import SpillBuffer
 
 from daskheat.core.tasks import TileTask
+from daskheat.core.workers import INTERPRETER_BYTES
 
 # A smaller array passes through a socket in less time than it takes to open and map a file.
 _FEWEST_BYTES = 2**20
@@ -164,6 +165,25 @@ class TileFiles:
 
         return _replaced(file_of, value), files
 
+    def make_room(self, key: Any) -> None:
+        """Spill other data first, if reading this back would take the worker past its threshold.
+
+        Dask spills only afterwards, and its monitor cannot run while the reads block the event
+        loop. A few large chunks in a row would then get the worker killed.
+        """
+        worker: Any = self._worker
+        manager, task = worker.memory_manager, worker.state.tasks.get(key)
+        if not (task and manager.memory_spill_fraction):
+            return
+        most = manager.memory_spill_fraction * manager.memory_limit - task.get_nbytes()
+        while worker.data.fast:
+            # The system counts the pages of a mapped tile only once they have been read.
+            expected = worker.data.fast.total_weight + INTERPRETER_BYTES
+            has_room = max(expected, worker.monitor.get_process_memory()) <= most
+            # An eviction fails if the disk is full.
+            if has_room or worker.data.evict() < 0:
+                return
+
     def _new_file(self) -> Any:
         return tempfile.TemporaryFile(dir=self._worker.local_directory)
 
@@ -234,6 +254,7 @@ class _Spill(MutableMapping[Any, Any]):
             self._store.cache.pop(key, None)
 
     def __getitem__(self, key: Any) -> Any:
+        self._files.make_room(key)
         return self._store[key]
 
     def __delitem__(self, key: Any) -> None:

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 # A worker pauses at this share of its memory limit.
 _USABLE_SHARE = 0.8
-# Python and its libraries take this much of every worker.
-_INTERPRETER_BYTES = 192 * 2**20
+#: Python and its libraries take this much of every worker.
+INTERPRETER_BYTES = 192 * 2**20
 # Only this many workers are looked at, since describing thousands would slow the scheduler.
 _SAMPLE = 16
 # An answer is reused for this long, so that one serves all the graphs of a call.
@@ -55,7 +55,7 @@ class Workers(NamedTuple):
     @property
     def room(self) -> float:
         """The bytes that one task may hold at once: its inputs, its result and its scratch."""
-        usable = max(_USABLE_SHARE * self.limit - _INTERPRETER_BYTES, self.limit / 8)
+        usable = max(_USABLE_SHARE * self.limit - INTERPRETER_BYTES, self.limit / 8)
         return usable / self.threads_each
 
 
@@ -195,7 +195,7 @@ def require_room(nbytes: float, work: str, remedy: str = "", like: Array | None 
         fits = nbytes <= limit
         memory, holders = "a GPU's memory", "GPUs"
     else:
-        limit, needed = current_workers().limit, nbytes + _INTERPRETER_BYTES
+        limit, needed = current_workers().limit, nbytes + INTERPRETER_BYTES
         fits = needed <= limit or nbytes <= limit / 2
         memory, holders = "a worker's memory limit", "workers"
     # The size is NaN where chunk sizes are unknown.

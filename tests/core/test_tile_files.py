@@ -109,6 +109,36 @@ def test_a_spilled_tile_is_written_once_and_counts_in_full(workers, folder):
     assert sum(x.memory for x in spilled) > A.nbytes / 2
 
 
+def most_held_while_reading_back(dask_worker, chunks_that_fit):
+    """Read each spilled chunk back, and return the most bytes that are in memory at once."""
+    data, manager, held = dask_worker.data, dask_worker.memory_manager, []
+    threshold = manager.memory_spill_fraction * manager.memory_limit
+    others = threshold - (chunks_that_fit + 0.5) * A.nbytes / 4
+    spill_all(dask_worker)
+    dask_worker.monitor.get_process_memory = lambda: others + data.fast.total_weight
+    try:
+        for key in list(data):
+            data[key]
+            held.append(data.fast.total_weight)
+    finally:
+        del dask_worker.monitor.get_process_memory
+    return max(held)
+
+
+@pytest.mark.parametrize("chunks_that_fit", [2, 4])
+def test_room_is_made_before_a_spilled_chunk_is_read(workers, chunks_that_fit):
+    kept_qr()
+    address = min(workers.nthreads())
+    until(lambda: not any(workers.has_what().values()))
+    a = workers.persist(LAZY, workers=[address])
+    assert not any(future.exception() for future in futures_of(a))
+    held = workers.run(
+        most_held_while_reading_back, chunks_that_fit=chunks_that_fit, workers=[address]
+    )
+    assert held[address] == chunks_that_fit * A.nbytes / 4
+    np.testing.assert_array_equal(a.compute(), A)
+
+
 def test_the_setting_turns_it_off(workers, folder):
     with dask.config.set({"daskheat.shared-memory": False}):
         factors = kept_qr()

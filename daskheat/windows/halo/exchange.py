@@ -167,8 +167,8 @@ def _add_edges(
     for chunk, distinct in strips.items():
         sources = list(distinct.values())
         if sum(_share(source, store.shape(chunk)) for source in sources) <= _LARGEST_EDGE_SHARE:
-            whole = store.ref(*chunk)
-            ref = graph.add(label, (*tag, *chunk), _cut_edges, whole, store.member, sources)
+            task = _cut_edges, store.ref(*chunk), store.member, sources
+            ref = graph.add_tile(label, (*tag, *chunk), None, *task)
             edges[chunk] = ref, {strip: number for number, strip in enumerate(distinct)}
     return edges
 

@@ -7,10 +7,12 @@ import numpy as np
 from daskheat.backends.chunks import Chunk, namespace, on_host, require_dense_chunk
 from daskheat.backends.copies import Placements, paste
 from daskheat.backends.fourier import fft_library
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.pages import new_block
 from daskheat.fft._plan import Step
 
 
+@reusing_slabs()
 def transform(
     steps: Sequence[Step],
     norm: str,

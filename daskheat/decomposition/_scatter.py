@@ -17,6 +17,7 @@ import numpy as np
 
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, namespace
+from daskheat.backends.heap import reusing_slabs
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, Results
 from daskheat.core.graph import Graph, pausing_gc
@@ -198,6 +199,7 @@ def _stacked(roots: Iterable[Chunk]) -> Chunk:
 
 @one_blas_thread()
 @np.errstate(all="ignore")
+@reusing_slabs()
 def _of_tile(k: int | None, tile: Region) -> Scatter:
     """Return a scatter whose leading ``k`` directions are accurate; by default all are."""
     xp, (m, n) = namespace(tile.like), tile.shape

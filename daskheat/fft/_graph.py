@@ -61,19 +61,20 @@ class Transform:
 
     def of(self, x: Array, steps: Sequence[Step]) -> Array:
         """Return ``x`` after the ``steps``, which have different axes, in any chunks."""
+        home = x.chunks
         for step in steps:
             x = _first(x, step.axis, step.used_length)
         while steps:
             now = next_steps(steps, x.chunks, self._budget)
             is_long = now[0].length > max(SHORTEST_LONG_AXIS, self._budget.roomy)
-            x = self._in_tiles(x, now[0]) if is_long else self._in_pencils(x, now)
+            x = self._in_tiles(x, now[0]) if is_long else self._in_pencils(x, now, home)
             steps = [step for step in steps if step not in now]
         return x
 
     @pausing_gc()
-    def _in_pencils(self, x: Array, steps: Sequence[Step]) -> Array:
+    def _in_pencils(self, x: Array, steps: Sequence[Step], home: Chunks) -> Array:
         whole, cells = [step.axis for step in steps], math.prod(step.length for step in steps)
-        chunks = pencils(x.chunks, whole, cells, self._budget)
+        chunks = pencils(x.chunks, whole, cells, self._budget, home)
         # Threads read their pieces where they lie. Workers must not fetch more than those.
         if computing_client() and any(
             {*edges(new)} - {*edges(old)} for old, new in zip(x.chunks, chunks, strict=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from daskheat.indexing.budget import Budget
 from daskheat.indexing.cuts import Chunks, ceil_div, merge, regroup
+from daskheat.windows.plan.chunks import resized
 
 #: Any task can transform an axis of this length, however small its budget is.
 SHORTEST_LONG_AXIS = 16
@@ -63,19 +64,27 @@ def next_steps(steps: Sequence[Step], chunks: Chunks, budget: Budget) -> list[St
     return chosen
 
 
-def pencils(chunks: Chunks, whole: Collection[int], cells: int, budget: Budget) -> Chunks:
+def pencils(
+    chunks: Chunks, whole: Collection[int], cells: int, budget: Budget, home: Chunks
+) -> Chunks:
     """Return blocks with these axes ``whole``, which will then have so many ``cells`` together.
 
-    The other axes keep their chunks where they can. The leading ones are cut first.
+    The other axes keep their chunks where they can. The leading ones are cut first. One that an
+    earlier step made whole is cut as it was at ``home``, so that the way back joins nothing.
     """
     found = [(sum(x),) if axis in whole else merge(x, 0) for axis, x in enumerate(chunks)]
     others = [axis for axis in range(len(chunks)) if axis not in whole]
-    moves = any(len(chunks[axis]) > 1 for axis in whole)
-    most = block_cells(chunks, budget) if moves else budget.roomy
+    most = budget.roomy
+    if any(len(chunks[axis]) > 1 for axis in whole):
+        most, total = block_cells(chunks, budget), math.prod(map(sum, chunks))
+        # Three blocks would take two threads as long as four.
+        count = budget.threads * ceil_div(total, budget.threads * most)
+        most = min(most, max(_FEWEST_CELLS, ceil_div(total, count)))
     for axis in others:
         across = cells * math.prod(max(found[a]) for a in others if a != axis)
         if across * max(found[axis]) > most:
-            found[axis] = regroup(found[axis], most // across)
+            sizes = found[axis] if found[axis][1:] else resized(home[axis], found[axis][0])
+            found[axis] = regroup(sizes, most // across)
     return tuple(found)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from daskheat.backends import backend
 from daskheat.backends.chunks import Chunk, adjoint, namespace, require_dense_chunk
 from daskheat.backends.copies import copy_of
+from daskheat.backends.pages import new_block
 from daskheat.backends.threads import one_blas_thread
 from daskheat.core.adapter import Array, meta_like
 from daskheat.core.arguments import require_known_chunks, require_same_device
@@ -293,8 +294,8 @@ def add_product(so_far: Chunk | None, a: Region, b: Region) -> Chunk:
 def add_gram(so_far: Chunk | None, a: Region, b: Region | None = None) -> Chunk:
     """Return ``so_far + aᴴb``; without ``b``, the lower triangle of ``so_far + aᴴa``."""
     ops, shape = backend(a.like), (a.shape[1], (b or a).shape[1])
-    xp = namespace(a.like)
-    tile = xp.zeros(shape, a.dtype, "F") if so_far is None else so_far.copy(order="F")
+    tile = new_block(a.like, shape, a.dtype, "F")
+    tile[...] = 0 if so_far is None else so_far
     is_cut = a.is_cut(1) or (b is not None and b.is_cut(1))
     copies = is_cut or a.dtype != a.like.dtype or a.dtype.kind == "c"
     for step in filter(None, _steps(a, max(shape), copies) if a.shape[0] else ()):

@@ -71,7 +71,7 @@ def resplit(
         The number of ranks. The default is ``x.npartitions``, but at most the length
         of the axis. A larger number leaves the last ranks empty.
     method : {"tasks", "p2p"}, optional
-        How ``rechunk`` moves the data. P2P needs plain NumPy chunks and a distributed
+        How the data moves. Dask's P2P needs plain NumPy chunks and a distributed
         client. By default such chunks follow Dask's ``array.rechunk.method``; where that
         is unset, P2P is used if a client is active, the exchange is all-to-all with 144
         pieces or more, and each worker has 4 GiB or eight times the array's bytes. Pass

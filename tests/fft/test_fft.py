@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import daskheat as dh
 from daskheat.fft import _kernels
-from daskheat.indexing.cuts import is_regular
+from daskheat.fft._plan import pencils
+from daskheat.indexing.budget import Budget
+from daskheat.indexing.cuts import edges, is_regular, regular
 from tests.support.devices import NUMPY
 from tests.support.graphs import largest_result, no_compute
 from tests.support.matrices import chunk_size
@@ -91,6 +93,21 @@ def test_the_data_moves_as_seldom_as_it_can():
     assert any(
         "mirror" in name for name in dh.fft.fft2(da.ones((6144, 6144), chunks=1024)).dask.layers
     )
+
+
+@pytest.mark.parametrize(("side", "chunk"), [(6144, 1024), (10_000, 1000)])
+def test_the_last_blocks_are_cut_where_the_input_was(side, chunk):
+    home, budget = (regular(side, chunk),) * 2, Budget(2**27, 16, threads=2)
+    _, columns = pencils((home[0], (side,)), [0], side, budget, home)
+    assert {*edges(home[1])} <= {*edges(columns)}
+    assert max(columns) * side <= budget.cells
+
+
+def test_threads_get_equal_numbers_of_blocks():
+    home, budget = (regular(6144, 1024),) * 2, Budget(2**27, 16, threads=2)
+    _, columns = pencils((home[0], (3073,)), [0], 6144, budget, home)
+    assert len(columns) % 2 == 0
+    assert max(columns) - min(columns) <= 1
 
 
 @pytest.mark.parametrize("chunk", [10, 100])

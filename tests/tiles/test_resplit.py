@@ -1,14 +1,17 @@
+from collections import Counter
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
+from dask.utils import key_split
 from hypothesis import given
 from hypothesis import strategies as st
 
 import daskheat as dh
 from tests.support.devices import NUMPY, STANDIN
-from tests.support.graphs import no_compute
+from tests.support.graphs import largest_result, no_compute
 from tests.support.strategies import DTYPES, chunk_sizes, chunkings, random_data, shapes
 
 
@@ -51,6 +54,34 @@ def test_empty_chunks_pass_a_rechunk_of_several_steps():
     values = random_data((30, 30))
     y = dh.resplit(NUMPY.array(values, ((0, 1, 0) * 30, (0, 30, 0))), 1, 40)
     np.testing.assert_array_equal(NUMPY.compute(y), values)
+
+
+def test_few_pieces_take_one_cut_each_and_one_join_a_rank():
+    values = random_data((1024, 1024))
+    x = NUMPY.array(values, (256, 1024))
+    y = dh.resplit(x, 1)
+    labels = Counter(key_split(key) for key in y.dask.keys() - x.dask.keys())
+    assert labels == {"rechunk-cut": 16, "rechunk": 4}
+    # A view of a chunk would count as all of it.
+    assert largest_result(y.blocks[0, 0]) == values.nbytes / 4
+    np.testing.assert_array_equal(NUMPY.compute(y), values)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: np.ma.masked_less(block, 0),
+        lambda block: block[:1],
+        lambda block: block.astype(str),
+        lambda block: block.astype(object),
+    ],
+    ids=["masked", "shorter", "text", "objects"],
+)
+def test_chunks_that_belie_their_meta_are_joined_as_dask_joins_them(change):
+    x = NUMPY.array(random_data((6, 4)), (3, 4)).map_blocks(change, meta=np.empty((0, 0)))
+    ours, theirs = dh.resplit(x, 1, 2).compute(), x.rechunk((6, 2)).compute()
+    assert type(ours) is type(theirs)
+    assert ours.tolist() == theirs.tolist()
 
 
 def test_no_dimensions():

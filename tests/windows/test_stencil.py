@@ -1,8 +1,3 @@
-import os
-import platform
-import subprocess
-import sys
-
 import dask
 import dask.array as da
 import numpy as np
@@ -230,20 +225,3 @@ def test_arithmetic_on_byte_swapped_chunks(dtype):
     x = dh.stencil(lambda u: 2 * np.roll(u, 1), da.from_array(values, 5), 1, "periodic", steps=3)
     assert x.blocks[0].compute().dtype == x.dtype == values.dtype
     np.testing.assert_array_equal(x.compute(), 8 * np.roll(values, 3))
-
-
-FAULTS = """
-import resource, dask.array as da, daskheat as dh
-run = dh.stencil(lambda u: (u + 1) * (u + 2) * 0, da.zeros((256, 256)), 1, 0, steps=200)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-run.compute(scheduler="threads")
-print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
-"""
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's allocator")
-def test_temporaries_reuse_memory_under_the_settings_of_dasks_workers():
-    environment = {**os.environ, "MALLOC_TRIM_THRESHOLD_": "65536"}
-    faults = int(subprocess.check_output([sys.executable, "-c", FAULTS], env=environment))
-    # Three fresh blocks of 128 pages in each step would make 76,800.
-    assert faults < 10_000

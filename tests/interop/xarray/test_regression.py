@@ -227,6 +227,12 @@ def test_where_nothing_can_be_said():
     assert x.heat.regress(twins, "time").coef.isnull().all()
 
 
+@pytest.mark.parametrize(("units", "expected"), [("1", "K"), (None, "K"), ("hPa", None)])
+def test_a_term_without_units_leaves_the_fields(units, expected):
+    on = series().isel(term=0, drop=True).assign_attrs({"units": units} if units else {})
+    assert field().heat.regress(on, "time").coef.attrs.get("units") == expected
+
+
 @pytest.mark.slow
 def test_a_datasets_results_are_written_and_drawn(tmp_path):
     pyplot = pytest.importorskip("matplotlib.pyplot")

@@ -49,7 +49,8 @@ def _predictors(on: Any, dim: Hashable) -> list[tuple[list[str], xr.DataArray]]:
         if dim not in array.dims or not set(array.dims) <= allowed:
             raise ValueError(
                 f"{'on' if name is None else repr(name)} must have the dimension {dim!r}, and may "
-                f"have 'term' if it is a DataArray; got {array.dims}. Select or rename the others"
+                f"have 'term' if it is a DataArray; got {array.dims}. Select one value of "
+                "each other dimension, or rename one to 'term' to fit all its series together"
             )
         if array.dtype.kind not in "biuf":
             raise TypeError(

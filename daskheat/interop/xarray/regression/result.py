@@ -39,7 +39,10 @@ class Fitted(NamedTuple):
 
 
 def _per(units: str | None, term: str | None) -> str | None:
-    return f"{units or '1'}/{term if term.isalnum() else f'({term})'}" if term else units
+    # By the CF conventions, "1" marks a number without units.
+    if not term or term == "1":
+        return units
+    return f"{units or '1'}/{term if term.isalnum() else f'({term})'}"
 
 
 def _uploaded(block: Any, like: Any) -> Any:
@@ -84,7 +87,10 @@ class Regression(Result):
 
     @property
     def coef(self) -> Any:
-        """The coefficients along ``term``; for a trend, the slope."""
+        """The coefficients along ``term``; for a trend, the slope.
+
+        Their ``units`` are the field's over the term's, if all terms agree on them.
+        """
         return self._member(self._coef, "coef", "trend" if self._is_trend else "coefficient", True)
 
     @property

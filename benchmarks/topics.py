@@ -179,19 +179,20 @@ TOPICS = {
     ),
 }
 
-#: The README's table, by topic and the beginning of a line's label.
-_HEADLINES = {
-    "analyses": [""],
-    "sparse": ["PCA, 50 of 100,000 × 10,000"],
-    "factorizations": ["Q and R, 400,000 × 128, condition 1e12", "Q and R, 4,096", "solve", "chol"],
-    "spectra": ["matmul, 4,096², chunks of 1,024", "svd, leading", "eigh, 4,096², whole"],
-    "solvers": ["inv, a million", "one more b"],
-    "windows": ["rolling mean", "rolling median, 31", "50 Jacobi"],
-    "filters": ["convolve", "fft2, 6,144², real"],
-}
+_LINES = {line.label: line for topic in TOPICS.values() for line in topic.lines}
+#: The README's table.
 HEADLINES = [
-    line
-    for topic, labels in _HEADLINES.items()
-    for line in TOPICS[topic].lines
-    if line.label.startswith(tuple(labels))
+    *TOPICS["analyses"].lines,
+    _LINES["PCA, 50 of 100,000 × 10,000 float32, 4% full"],
+    *TOPICS["factorizations"].lines[1:],
+    _LINES["matmul, 4,096², chunks of 1,024"],
+    _LINES["svd, leading 20 of 20,000 × 4,000"],
+    _LINES["eigh, 4,096², whole spectrum"],
+    _LINES["one more b for a kept LU, 4,096²"],
+    _LINES["inv, a million 3 × 3"],
+    _LINES["rolling mean, 256 of 2²⁴"],
+    _LINES["rolling median, 31 of 730 × 180 × 360 float32"],
+    _LINES["50 Jacobi steps, 2,048²"],
+    _LINES["convolve, 65 × 65 on 6,144²"],
+    _LINES["fft2, 6,144², real"],
 ]

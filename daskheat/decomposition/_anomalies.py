@@ -22,8 +22,6 @@ from daskheat.linalg._matrix.sums import add_up
 _SLAB_CELLS = 2**17
 # Residuals that all stay below this share of what was taken off are nothing but its rounding.
 _ROUNDING = 256 * np.finfo(float).eps
-# Sums may be as large as a block, so one task adds up only this many.
-_FAN_IN = 4
 # A task sums at least this many rows for each group, or its result would be as large as they are.
 _ROWS_A_GROUP = 8
 
@@ -205,7 +203,7 @@ def less_group_means(x: Array, axis: int, codes: np.ndarray, in_base: np.ndarray
                         *operands,
                     )
                 )
-            whole = add_up(graph, "anomalies-merge", (*lane, number), parts, _FAN_IN, _merged)
+            whole = add_up(graph, "anomalies-merge", (*lane, number), parts, add=_merged)
             means.append(graph.add("anomalies-mean", (*lane, number), _means, whole))
         for place, y, chosen in zip(places, own, map(sorted, needed), strict=True):
             tables = [runs[i] for i in chosen], List(*(means[i] for i in chosen))

@@ -24,8 +24,6 @@ from daskheat.linalg._matrix.sums import add_up
 _SLAB_CELLS = 2**19
 # With fewer rows in a slab, the product would be bound by reading the components.
 _FEWEST_ROWS = 64
-# A term may be as large as a block, so one task adds up only this many.
-_FAN_IN = 4
 
 
 @np.errstate(all="ignore")
@@ -84,5 +82,5 @@ def project(
                 inline(Region.transposed, data.read(x, rows)) if transpose else data.read(rows, x)
             )
             terms.append(graph.add("project-tile", (i, j), _project_tile, tile, *shared[j]))
-        graph.alias("project", (i, 0), add_up(graph, "project-sum", (i,), terms, _FAN_IN))
+        graph.alias("project", (i, 0), add_up(graph, "project-sum", (i,), terms))
     return graph.array("project", (heights, (k,)), meta_like(a, dtype))

@@ -21,14 +21,12 @@ from daskheat.indexing.cuts import cut_evenly, spans
 from daskheat.linalg._matrix.batches import with_chunks
 from daskheat.linalg._matrix.kernels.signs import phases_of, tie_margins
 from daskheat.linalg._matrix.signs import deciding_entries
-from daskheat.linalg._matrix.sums import add_up
+from daskheat.linalg._matrix.sums import FAN_IN, add_up
 
 # A slab of the products of pairs has this many cells, and enough features for a fast product.
 _SLAB_CELLS, _FEWEST_FEATURES = 2**17, 512
 # A GPU has no cache to stay in, and takes this many.
 _DEVICE_CELLS = 2**21
-# One task adds up the moments of this many chunks.
-_FAN_IN = 4
 # The rotation has settled when a step changes none of its entries by more than this.
 _TOLERANCE = 1e-10
 # Modes of pure noise have nearly no best rotation, and take some thousands of steps.
@@ -117,7 +115,7 @@ def varimax(components: Array, variance: Array) -> list[Array]:
     The components are rows of unit length, with NaN where they are masked. So are the new ones.
     """
     k = len(components)
-    nbytes = (_FAN_IN + 1) * 8 * (k * (k + 1) // 2) ** 2
+    nbytes = (FAN_IN + 1) * 8 * (k * (k + 1) // 2) ** 2
     require_room(nbytes, f"a rotation of {k} modes", "fewer modes", components)
     components, variance = with_chunks(components, 0, (k,)), in_one_chunk(variance)
     graph, shared = Graph([components, variance], "varimax"), block_of(variance, 0)
@@ -125,7 +123,7 @@ def varimax(components: Array, variance: Array) -> list[Array]:
         graph.add("varimax-moments", (j,), _moments, block_of(components, 0, j), shared)
         for j in range(components.numblocks[1])
     ]
-    whole = add_up(graph, "varimax-sum", (), parts, _FAN_IN, _added)
+    whole = add_up(graph, "varimax-sum", (), parts, add=_added)
     results: dict[str, Any] = dict.fromkeys(
         ("varimax-left", "varimax-right"), ((k, k), np.dtype(float))
     )

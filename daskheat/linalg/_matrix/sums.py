@@ -8,8 +8,8 @@ from daskheat.core.graph import Graph
 from daskheat.indexing.trees import reduce_tree
 from daskheat.linalg._matrix.kernels.tiles import total
 
-# A term may be as large as a block, so one task adds up only this many.
-_FAN_IN = 4
+#: A term may be as large as a block, so by default one task adds up only this many.
+FAN_IN = 4
 
 
 def add_up(
@@ -17,7 +17,7 @@ def add_up(
     label: str,
     index: Sequence[int],
     terms: Sequence[TaskRef],
-    fan_in: int,
+    fan_in: int = FAN_IN,
     add: Callable[..., Any] = total,
 ) -> TaskRef:
     """Return the sum of ``terms``, by a tree of tasks that each ``add`` up to ``fan_in``."""
@@ -39,4 +39,4 @@ def accumulate(
         so_far = terms.pop() if terms and not in_parallel else None
         key = f"{label}-tile", (*index, number)
         terms.append(graph.add_tile(*key, index, kernel, so_far, *operands))
-    return add_up(graph, f"{label}-sum", index, terms, _FAN_IN)
+    return add_up(graph, f"{label}-sum", index, terms)

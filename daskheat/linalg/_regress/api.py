@@ -35,8 +35,6 @@ from daskheat.linalg._regress.kernels import Model
 
 # A tile has this many times as many rows as its summary, where the budget allows.
 _SHRINKAGE = 8
-# A summary may be as large as a block, so one task merges only this many.
-_FAN_IN = 4
 
 
 class RegressionResult(NamedTuple):
@@ -230,7 +228,7 @@ def _reduce_columns(
                     inline(inference.step_sums, *read(rows, columns), linked.read(rows, range(1))),
                 )
             parts.append(graph.add("regress-tile", (i, j), *task))
-        whole = add_up(graph, "regress-merge", (j,), parts, _FAN_IN, kernels.merge)
+        whole = add_up(graph, "regress-merge", (j,), parts, add=kernels.merge)
         found = graph.add("regress-fit", (j,), kernel, model, whole, *arguments)
         for number, (name, (axes, _)) in enumerate(results.items()):
             graph.add(f"regress-{name}", (*[0] * axes, j), getitem, found, number)

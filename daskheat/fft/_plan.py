@@ -74,18 +74,13 @@ def pencils(
     """
     found = [(sum(x),) if axis in whole else merge(x, 0) for axis, x in enumerate(chunks)]
     others = [axis for axis in range(len(chunks)) if axis not in whole]
-    moves, total = any(len(chunks[axis]) > 1 for axis in whole), math.prod(map(sum, chunks))
+    moves = any(len(chunks[axis]) > 1 for axis in whole)
     most = block_cells(chunks, budget) if moves else budget.roomy
     for axis in others:
         across = cells * math.prod(max(found[a]) for a in others if a != axis)
-        if across * max(found[axis]) <= most:
-            continue
-        sizes, share = found[axis], most
-        if len(sizes) == 1:
-            # Three blocks would take two threads as long as four.
-            count = budget.threads * ceil_div(total, budget.threads * most)
-            sizes, share = resized(home[axis], sizes[0]), max(ceil_div(total, count), most // 2)
-        found[axis] = regroup(sizes, share // across)
+        if across * max(found[axis]) > most:
+            sizes = found[axis] if found[axis][1:] else resized(home[axis], found[axis][0])
+            found[axis] = regroup(sizes, most // across)
     return tuple(found)
 
 

@@ -103,13 +103,6 @@ def test_the_last_blocks_are_cut_where_the_input_was(side, chunk):
     assert max(columns) * side <= budget.cells
 
 
-def test_threads_get_equal_numbers_of_blocks():
-    home, budget = (regular(6144, 1024),) * 2, Budget(2**27, 16, threads=2)
-    _, columns = pencils((home[0], (3073,)), [0], 6144, budget, home)
-    assert len(columns) % 2 == 0
-    assert max(columns) - min(columns) <= 1
-
-
 @pytest.mark.parametrize("chunk", [10, 100])
 def test_much_padding_takes_few_tasks(chunk):
     assert len(dh.fft.fft(da.zeros(100, chunks=chunk), 2**25).dask) < 500
